@@ -1,0 +1,1 @@
+"""Benchmarks of Filbert beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,143 @@
+"""Filbert and its peers behind one call.
+
+Making a sampler does its imports. Its `prepare` compiles what it can ahead, and gives a function from a seed to
+the draws by name, with the statistics `steps` and `diverging`.
+"""
+
+import os
+from functools import partial
+
+import numpy as np
+
+DRAWS = 1000
+
+
+class Filbert:
+    def __init__(self, **options):
+        import xarray  # noqa: F401
+
+        from filbert import sample
+
+        self.sample = partial(sample, progress=False, draws=DRAWS, **options)
+
+    def prepare(self, workload, data):
+        from filbert import Model
+
+        def run(seed):
+            trace = self.sample(workload.model, data, chains=workload.chains, seed=seed)
+            statistics = trace["sample_stats"]
+            names = Model(workload.model).parameters
+            plan = "/".join(trace.attrs[name] for name in ("device", "schedule", "tree", "precision"))
+            facts = {"steps": statistics["n_steps"], "diverging": statistics["diverging"], "plan": plan}
+            return {name: trace["posterior"][name] for name in names}, facts | {"all_steps": trace.attrs["steps_taken"]}
+
+        return run
+
+
+class Nutpie:
+    def __init__(self, adaptation):
+        import nutpie
+        import pymc
+
+        self.nutpie, self.pm, self.adaptation = nutpie, pymc, adaptation
+        self.exp, self.dot = pymc.math.exp, pymc.math.dot
+
+    def draw(self, name, family, *arguments, size=None):
+        names = {"StudentT": ("nu", "mu", "sigma"), "HalfStudentT": ("nu", "sigma")}.get(family)
+        if names:
+            return getattr(self.pm, family)(name, **dict(zip(names, arguments, strict=True)), size=size)
+        return getattr(self.pm, family)(name, *arguments, size=size)
+
+    def observe(self, family, value, *arguments):
+        if family == "BernoulliLogit":
+            self.pm.Bernoulli("outcome", logit_p=arguments[0], observed=value)
+        else:
+            getattr(self.pm, family)("outcome", *arguments, observed=value)
+
+    def prepare(self, workload, data):
+        with self.pm.Model() as model:
+            workload.peer_model(self, data)
+        compiled = self.nutpie.compile_pymc_model(model)
+
+        def run(seed):
+            trace = self.nutpie.sample(
+                compiled, draws=DRAWS, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation
+            )
+            statistics = trace["sample_stats"]
+            facts = {"steps": statistics["n_steps"], "diverging": statistics["diverging"]}
+            all_steps = int(facts["steps"].sum() + trace["warmup_sample_stats"]["n_steps"].sum())
+            return {item.name: trace["posterior"][item.name] for item in model.free_RVs}, facts | {
+                "all_steps": all_steps
+            }
+
+        return run
+
+
+class NumPyro:
+    """The whole run is one compiled function. Chains go side by side by `vmap`, or on the CPU to its cores."""
+
+    WARMUP = 1000
+
+    def __init__(self, platform, bits):
+        os.environ |= {"JAX_PLATFORMS": platform, "JAX_ENABLE_X64": str(bits == 64), "JAX_NUM_CPU_DEVICES": "4"}
+        import jax
+        import numpyro
+
+        self.jax, self.numpyro, self.platform = jax, numpyro, platform
+        self.exp, self.dot = jax.numpy.exp, partial(jax.numpy.dot, precision="highest")
+        jax.devices()
+
+    def distribution(self, family, arguments):
+        families = self.numpyro.distributions
+        if family == "HalfStudentT":
+            return families.FoldedDistribution(families.StudentT(arguments[0], 0, arguments[1]))
+        return getattr(families, {"BernoulliLogit": "BernoulliLogits"}.get(family, family))(*arguments)
+
+    def draw(self, name, family, *arguments, size=None):
+        return self.numpyro.sample(name, self.distribution(family, arguments).expand([size] if size else []))
+
+    def observe(self, family, value, *arguments):
+        self.numpyro.sample("outcome", self.distribution(family, arguments), obs=value)
+
+    def prepare(self, workload, data):
+        jax, infer = self.jax, self.numpyro.infer
+        arrays = {name: value for name, value in data.items() if value.ndim}
+
+        def chain(key, arrays):
+            mcmc = infer.MCMC(
+                infer.NUTS(partial(workload.peer_model, self)),
+                num_warmup=self.WARMUP,
+                num_samples=DRAWS,
+                progress_bar=False,
+            )
+            mcmc.run(key, data | arrays, extra_fields=("num_steps", "diverging"))
+            return mcmc.get_samples(), mcmc.get_extra_fields()
+
+        on_cores = self.platform == "cpu" and workload.chains == jax.device_count()
+        chains = jax.pmap(chain, in_axes=(0, None)) if on_cores else jax.jit(jax.vmap(chain, in_axes=(0, None)))
+
+        def run(seed):
+            draws, statistics = jax.tree.map(
+                np.asarray, chains(jax.random.split(jax.random.key(seed), workload.chains), arrays)
+            )
+            return draws, {"steps": statistics["num_steps"], "diverging": statistics["diverging"]}
+
+        return run
+
+
+PEERS = {
+    "nutpie": partial(Nutpie, "diag"),
+    "nutpie-low-rank": partial(Nutpie, "low_rank"),
+    **{
+        f"numpyro-{name}-f{bits}": partial(NumPyro, platform, bits)
+        for name, platform in (("cpu", "cpu"), ("gpu", "cuda"))
+        for bits in (32, 64)
+    },
+}
+
+
+def make_sampler(name):
+    """A peer by name, or `filbert`, with any options after a colon: `filbert:device=vulkan,tree=host`."""
+    if name in PEERS:
+        return PEERS[name]()
+    return Filbert(**dict(item.split("=") for item in name.partition(":")[2].split(",") if item))

@@ -1,0 +1,1 @@
+"""Errors, settings and trace formats: all that a client needs, with no compiler."""

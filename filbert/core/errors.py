@@ -1,0 +1,54 @@
+"""Every exception and warning that Filbert raises."""
+
+
+class FilbertError(Exception):
+    """The base of every error that a user can cause or meet."""
+
+
+class ModelError(FilbertError):
+    """The model text is wrong. `line` and `column` count from 1, where the cause has a place."""
+
+    def __init__(self, message: str, line: int | None = None, column: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class DataError(FilbertError):
+    """The data cannot be read, or does not fit the model."""
+
+
+class SettingsError(FilbertError):
+    """An option is unknown, out of range, or at odds with another."""
+
+
+class LimitError(FilbertError):
+    """An input or a run is larger than a stated limit."""
+
+
+class SamplingError(FilbertError):
+    """The sampler cannot give right draws from this posterior."""
+
+
+class PrecisionError(SamplingError):
+    """The requested precision is too coarse for this posterior."""
+
+
+class TraceError(FilbertError):
+    """A trace cannot be read, written or summarised."""
+
+
+class DeviceError(FilbertError):
+    """A device is missing, lacks a feature, ran out of memory or was lost."""
+
+
+class LoopLimitError(DeviceError):
+    """A software Vulkan driver ended a loop early, so the results were discarded."""
+
+
+class KernelError(FilbertError):
+    """A kernel breaks a rule of the kernel language, or failed a checked run."""
+
+
+class SamplingWarning(UserWarning):
+    """The run finished, but its draws need a second look."""

@@ -1,0 +1,135 @@
+"""The table of elementwise operations: each one's kernel code, derivatives and form on known data."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.cpu.device import cpu_device
+from filbert.graph.node import Node, Operand
+from filbert.kernel import ir, language
+from filbert.kernel.frontend import kernel
+from filbert.kernel.language import cast, parallel, select, type_of
+from filbert.kernel.program import build_program
+from filbert.kernel.values import Array
+from filbert.shaders import elementary, special
+
+# A rule takes the result and the operands, and gives the derivative in one operand.
+type Rule = Callable[..., Operand]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`rules` has an entry for each operand, or None where the derivative is zero or, if `partial`, unknown."""
+
+    code: Callable[..., Any]
+    rules: tuple[Rule | None, ...]
+    numpy: Callable[..., Any] | None = None
+    cost: int = 1
+    partial: bool = False
+
+    def compute(self, *values: NDArray[Any]) -> Any:
+        """The operation on known data, in f64. Where NumPy lacks it, the kernel code runs on the CPU."""
+        values = tuple(value.astype(np.float64, copy=False) for value in values)
+        if self.numpy is not None:
+            return self.numpy(*values)
+        operands = np.stack(np.broadcast_arrays(*values))
+        result, device = np.empty(operands.shape[1:]), cpu_device()
+        arguments = {"operands": device.wrap(operands.reshape(-1)), "result": device.wrap(result.reshape(-1))}
+        device.prepare(_map_program(self), 1, arguments).run()
+        return result
+
+
+@kernel
+def _map(operation: Operation, operands: Array[float], result: Array[float]) -> None:
+    rows = [operands.row(number, result.size) for number in language.unrolled(len(operation.rules))]
+    for i in parallel(result.size):
+        result[i] = operation.code(*[row[i] for row in rows])
+
+
+@functools.cache
+def _map_program(operation: Operation) -> ir.Program:
+    return build_program(_map, operation=operation)
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Operation:
+    """Truth is 1 and falsehood 0."""
+    return Operation(lambda a, b: cast(compare(a, b), type_of(a)), (None, None), compare)
+
+
+def _where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
+    return condition.apply("where", chosen, otherwise)
+
+
+def _student_t_hazard(result: Node, nu: Node, t: Node) -> Node:
+    return (nu.apply("student_t_log_constant") - 0.5 * (nu + 1.0) * (t * t / nu).apply("log1p") - result).apply("exp")
+
+
+SERIES = 20  # the cost of a function that sums one
+
+OPERATIONS: dict[str, Operation] = {
+    "add": Operation(operator.add, (lambda *_: 1.0, lambda *_: 1.0), np.add),
+    "subtract": Operation(operator.sub, (lambda *_: 1.0, lambda *_: -1.0), np.subtract),
+    "multiply": Operation(operator.mul, (lambda y, a, b: b, lambda y, a, b: a), np.multiply),
+    "divide": Operation(operator.truediv, (lambda y, a, b: 1.0 / b, lambda y, a, b: -y * (1.0 / b)), np.divide, 8),
+    # A zero base gives a zero derivative, so that a row of zeros adds nothing to a gradient.
+    "power": Operation(
+        elementary.power,
+        (
+            lambda y, a, b: _where(a, b * y / a, b.apply("equal", 1.0)),
+            lambda y, a, b: _where(a, y * a.apply("log"), 0.0),
+        ),
+        np.power,
+        2 * SERIES,
+    ),
+    "minimum": Operation(
+        lambda a, b: select(b != b, b, language.minimum(a, b)),
+        (lambda y, a, b: a <= b, lambda y, a, b: b < a),
+        np.minimum,
+    ),
+    "maximum": Operation(
+        lambda a, b: select(b != b, b, language.maximum(a, b)),
+        (lambda y, a, b: a >= b, lambda y, a, b: b > a),
+        np.maximum,
+    ),
+    "less": _comparison(operator.lt),
+    "less_equal": _comparison(operator.le),
+    "equal": _comparison(operator.eq),
+    "not_equal": _comparison(operator.ne),
+    # The differentiator selects the adjoint here, where for the others it multiplies it.
+    "where": Operation(lambda test, a, b: select(test != 0.0, a, b), (None, lambda *_: 1.0, lambda *_: 1.0), np.where),
+    "abs": Operation(abs, (lambda y, x: (x > 0.0) - (x < 0.0),), np.abs),
+    "floor": Operation(language.floor, (None,), np.floor),
+    "square": Operation(lambda x: x * x, (lambda y, x: 2.0 * x,), np.square),
+    "sqrt": Operation(language.sqrt, (lambda y, x: _where(x, 0.5 / y, 0.0),), np.sqrt, 8),
+    "exp": Operation(elementary.exp, (lambda y, x: y,), np.exp, SERIES),
+    "expm1": Operation(elementary.expm1, (lambda y, x: y + 1.0,), np.expm1, SERIES),
+    "log": Operation(elementary.log, (lambda y, x: 1.0 / x,), np.log, SERIES),
+    "log1p": Operation(elementary.log1p, (lambda y, x: 1.0 / (1.0 + x),), np.log1p, SERIES),
+    "softplus": Operation(
+        elementary.softplus, (lambda y, x: x.apply("sigmoid"),), lambda x: np.logaddexp(0, x), 2 * SERIES
+    ),
+    "sigmoid": Operation(elementary.sigmoid, (lambda y, x: y * (-x).apply("sigmoid"),), cost=SERIES),
+    "tanh": Operation(elementary.tanh, (lambda y, x: 1.0 - y * y,), np.tanh, SERIES),
+    "arccot": Operation(elementary.arccot, (lambda y, x: -1.0 / (1.0 + x * x),), lambda x: np.arctan2(1, x), SERIES),
+    "lgamma": Operation(special.lgamma, (lambda y, x: x.apply("digamma"),), cost=4 * SERIES),
+    "digamma": Operation(special.digamma, (None,), cost=4 * SERIES, partial=True),
+    "stirling_error": Operation(special.stirling_error, (None,), cost=3 * SERIES, partial=True),
+    "normal_log_cdf": Operation(
+        special.normal_log_cdf, (lambda y, z: z.apply("normal_log_cdf_slope"),), cost=5 * SERIES
+    ),
+    "normal_log_cdf_slope": Operation(special.normal_log_cdf_slope, (None,), cost=3 * SERIES, partial=True),
+    "student_t_log_constant": Operation(
+        special.student_t_log_constant, (lambda y, nu: nu.apply("student_t_log_constant_slope"),), cost=7 * SERIES
+    ),
+    "student_t_log_constant_slope": Operation(
+        special.student_t_log_constant_slope, (None,), cost=5 * SERIES, partial=True
+    ),
+    "student_t_log_cdf": Operation(
+        special.student_t_log_cdf, (None, _student_t_hazard), cost=30 * SERIES, partial=True
+    ),
+}

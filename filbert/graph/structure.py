@@ -1,0 +1,113 @@
+"""Building the nodes that move or combine elements: broadcasts, sums, gathers and matrix products."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.graph.node import Axis, Kind, Node, Shape, constant, data, index_data, lengths, make
+
+# A known matrix up to this wide is unrolled along its rows, so that its product and adjoint share one pass.
+MAX_UNROLLED_WIDTH = 64
+
+
+def scalar_factor(node: Node) -> tuple[Node, Node]:
+    """A scalar and a node whose product is this node."""
+    if node.is_a("multiply") and not node.operands[0].shape:
+        return node.operands[0], node.operands[1]
+    return constant(1), node
+
+
+def input_part(offset: int, shape: Shape) -> Node:
+    """Elements of the kernel's input vector. The offset is compiled in only if it is zero."""
+    return make(Kind.INPUT, shape, (index_data(offset),) if offset else ())
+
+
+def broadcast(node: Node, shape: Shape, places: tuple[int | None, ...]) -> Node:
+    """`places` gives each axis of the node its position in `shape`, or None to stretch an axis of length 1."""
+    if node.shape == shape and places == tuple(range(len(shape))):
+        return node
+    if node.kind is Kind.BROADCAST:
+        return broadcast(node.operands[0], shape, tuple(None if at is None else places[at] for at in node.detail))
+
+    def view(value: NDArray[Any]) -> NDArray[Any]:
+        kept = [at for at in places if at is not None]
+        value = value.reshape([shape[at].length for at in kept]).transpose(np.argsort(kept).tolist())
+        value = value.reshape([axis.length if at in kept else 1 for at, axis in enumerate(shape)])
+        return np.broadcast_to(value, lengths(shape))
+
+    return make(Kind.BROADCAST, shape, (node,), places, view)
+
+
+def broadcast_to(node: Node, shape: Shape) -> Node:
+    """Align the last axes, as NumPy does."""
+    first = len(shape) - len(node.shape)
+    places = tuple(at if axis.length == shape[at].length else None for at, axis in enumerate(node.shape, first))
+    return broadcast(node, shape, places)
+
+
+def transpose(node: Node, order: tuple[int, ...]) -> Node:
+    return broadcast(node, tuple(node.shape[at] for at in order), tuple(map(order.index, range(len(order)))))
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    if node.shape == shape:
+        return node
+    if not shape or not node.shape:
+        return broadcast(node, shape, (None,) * len(node.shape))
+    return make(Kind.RESHAPE, shape, (node,), compute=lambda value: value)
+
+
+def total(node: Node, axes: Collection[int] | None = None) -> Node:
+    """The sum over some axes, or all."""
+    summed = sorted(range(len(node.shape)) if axes is None else axes)
+    kept = [at for at in range(len(node.shape)) if at not in summed]
+    if not summed:
+        return node
+    factor, rest = scalar_factor(node)
+    if rest is not node:
+        return factor * total(rest, summed)
+    if node.kind is Kind.BROADCAST and not kept:
+        repeats = math.prod(axis.length for at, axis in enumerate(node.shape) if at not in node.detail)
+        return data(repeats) * total(node.operands[0])
+    if node.is_a("add") or node.is_a("subtract"):
+        parts = [broadcast_to(operand, node.shape) for operand in node.operands]
+        if not kept and any(part.is_known or part.kind is Kind.BROADCAST for part in parts):
+            return total(parts[0]).apply(node.detail, total(parts[1]))
+    node = transpose(node, (*kept, *summed))
+    trailing = tuple(range(len(kept), len(node.shape)))
+    return make(Kind.SUM, node.shape[: len(kept)], (node,), compute=lambda value: value.sum(trailing, np.float64))
+
+
+def take(source: Node, index: Node) -> Node:
+    if source.kind is Kind.BROADCAST and not source.detail:
+        return broadcast(source.operands[0], index.shape, ())
+    return make(Kind.TAKE, index.shape, (source, index), compute=np.take)
+
+
+def scatter(values: Node, index: Node, shape: Shape) -> Node:
+    """An array of zeros, to which each value is added at its index."""
+    if len(index.shape) > 1:
+        flat = (Axis(index.size),)
+        values, index = reshape(values, flat), index_data(np.asarray(index.value), flat)
+    factor, rest = scalar_factor(values) if values.shape else (constant(1), values)
+
+    def compute(weights: NDArray[Any], positions: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(positions.ravel(), weights.ravel(), math.prod(lengths(shape)))
+
+    return factor * make(Kind.SCATTER, shape, (rest, index), compute=compute)
+
+
+def matvec(matrix: Node, vector: Node) -> Node:
+    width = matrix.lengths[1]
+    if matrix.kind is Kind.DATA and width <= MAX_UNROLLED_WIDTH:
+        return make(Kind.MATVEC, matrix.shape[:1], (matrix, vector), width, np.matmul)
+    return total(matrix * broadcast(vector, matrix.shape, (1,)), [1])
+
+
+def vecmat(matrix: Node, vector: Node) -> Node:
+    """The adjoint of a MATVEC node."""
+    factor, rest = scalar_factor(vector)
+    return factor * make(Kind.VECMAT, matrix.shape[1:], (matrix, rest), matrix.lengths[1], lambda a, v: v @ a)

@@ -1,0 +1,1 @@
+"""The kernel language, its IR, passes, schedules and emitters. Nothing here knows any statistics."""

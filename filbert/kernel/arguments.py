@@ -1,0 +1,105 @@
+"""The block of memory that carries a program's arguments. Emitters and runtimes both follow this layout."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from filbert.core.errors import KernelError
+from filbert.kernel import ir
+from filbert.kernel.builder import INTEGER_FOLDS
+from filbert.kernel.ir import Space, Type
+
+FORMATS = {Type.I32: "i", Type.U32: "I", Type.I64: "q", Type.F32: "f", Type.F64: "d"}
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where an array's first row starts."""
+
+    array: ir.Array
+
+
+@dataclass(frozen=True)
+class Stride:
+    """The number of elements from one row of an array to the next."""
+
+    array: ir.Array
+
+
+type Field = Address | Stride | ir.Argument
+
+
+def field_type(field: Field) -> Type:
+    return field.type if isinstance(field, ir.Argument) else Type.I64 if isinstance(field, Address) else Type.I32
+
+
+class Layout:
+    """The byte offset of every argument that a program uses."""
+
+    def __init__(self, program: ir.Program) -> None:
+        self.arrays = [array for array in ir.arrays(program.body) if array.space is not Space.WORKGROUP]
+        used = (value for statement in ir.walk(program.body) for value in ir.operands(statement))
+        fields: list[Field] = [*map(Address, self.arrays)]
+        fields += [Stride(array) for array in self.arrays if array.space is not Space.COMMON]
+        fields += dict.fromkeys(value for value in used if isinstance(value, ir.Argument))
+        self.offsets: dict[Field, int] = {}
+        self.size = 0
+        # Wider fields come first, so that all are aligned with no padding.
+        for field in sorted(fields, key=lambda field: -field_type(field).bytes):
+            self.offsets[field] = self.size
+            self.size += field_type(field).bytes
+
+    def pack(self, arguments: Mapping[str, Any], buffers: Mapping[ir.Array, Any]) -> bytes:
+        """The block, given the host's arguments and a buffer for each array."""
+        values = list(self._values(arguments, buffers))
+        try:
+            return struct.pack("=" + "".join(FORMATS[field_type(field)] for field in self.offsets), *values)
+        except (struct.error, OverflowError) as error:
+            raise KernelError(f"A kernel's argument does not fit its type: {error}.") from None
+
+    def _values(self, arguments: Mapping[str, Any], buffers: Mapping[ir.Array, Any]) -> Iterator[Any]:
+        lengths = {array.length: row_length(array, buffer) for array, buffer in buffers.items() if is_given(array)}
+        for field in self.offsets:
+            match field:
+                case Address(array):
+                    yield buffers[array].address
+                case Stride(array):
+                    yield row_length(array, buffers[array])
+                case _:
+                    yield lengths[field] if field in lengths else look_up(arguments, field.name)
+
+
+def is_given(array: ir.Array) -> bool:
+    """Whether the caller supplies an array."""
+    return array.space in (Space.COMMON, Space.CHAIN)
+
+
+def row_length(array: ir.Array, buffer: Any) -> int:
+    return int(buffer.size if array.space is Space.COMMON else buffer.length)
+
+
+def look_up(arguments: Mapping[str, Any], name: str) -> Any:
+    """The argument with a dotted name, whose parts are keys or attributes."""
+    item: Any = arguments
+    try:
+        for part in name.split("."):
+            item = item[part] if isinstance(item, Mapping) else getattr(item, part)
+    except (KeyError, AttributeError):
+        raise KernelError(f"The kernel's argument `{name}` was not given.") from None
+    return item
+
+
+def evaluate(value: ir.Value, arguments: Mapping[str, Any]) -> int | None:
+    """An integer that depends on arguments alone, or None if it depends on more."""
+    match value:
+        case ir.Constant():
+            return int(value.value)
+        case ir.Argument():
+            return int(look_up(arguments, value.name))
+        case ir.Instruction() if value.op in INTEGER_FOLDS:
+            operands = [evaluate(operand, arguments) for operand in value.operands]
+            return None if None in operands else int(INTEGER_FOLDS[value.op](*operands))
+    return None

@@ -1,0 +1,1 @@
+"""Emitters, which turn a scheduled program into LLVM IR or SPIR-V."""

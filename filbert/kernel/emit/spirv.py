@@ -1,0 +1,223 @@
+"""SPIR-V for a scheduled program, in which all loops are serial.
+
+The one push constant is the address of the argument block. Workgroups are numbered across two dimensions,
+because one holds only 65,535 of them.
+"""
+
+from filbert.kernel import ir
+from filbert.kernel.arguments import Address, Layout, Stride, evaluate, field_type
+from filbert.kernel.emit.spirv_module import Decoration, Module, Storage
+from filbert.kernel.ir import Op, Space, Type
+from filbert.kernel.passes.rewrite import as_while
+
+# For floats, signed integers, unsigned integers and bools.
+OPCODES = {
+    Op.ADD: ("FAdd", "IAdd", "IAdd", ""),
+    Op.SUB: ("FSub", "ISub", "ISub", ""),
+    Op.MUL: ("FMul", "IMul", "IMul", ""),
+    Op.DIV: ("FDiv", "SDiv", "UDiv", ""),
+    Op.NEG: ("FNegate", "", "", ""),
+    Op.LT: ("FOrdLessThan", "SLessThan", "ULessThan", ""),
+    Op.LE: ("FOrdLessThanEqual", "SLessThanEqual", "ULessThanEqual", ""),
+    Op.EQ: ("FOrdEqual", "IEqual", "IEqual", ""),
+    Op.NE: ("FUnordNotEqual", "INotEqual", "INotEqual", ""),
+    Op.AND: ("", "BitwiseAnd", "BitwiseAnd", "LogicalAnd"),
+    Op.OR: ("", "BitwiseOr", "BitwiseOr", "LogicalOr"),
+    Op.XOR: ("", "BitwiseXor", "BitwiseXor", "LogicalNotEqual"),
+    Op.SHL: ("", "ShiftLeftLogical", "ShiftLeftLogical", ""),
+    Op.SHR: ("", "ShiftRightArithmetic", "ShiftRightLogical", ""),
+    Op.SELECT: ("Select",) * 4,
+    Op.BITCAST: ("Bitcast",) * 4,
+}
+GLSL = {Op.ABS: 4, Op.FLOOR: 8, Op.SQRT: 31, Op.FMA: 50}
+BUILT_INS = {Op.LANE: 29, Op.SUBGROUP_COUNT: 38, Op.SUBGROUP: 40}
+WORKGROUP_COUNT, WORKGROUP_ID = 24, 26
+WORKGROUP_SCOPE, SUBGROUP_SCOPE = 2, 3
+ALIGNED, NON_PRIVATE = 0x2, 0x20
+# Acquire and release, make available and visible, and workgroup memory; buffers are "uniform memory".
+BARRIER_SEMANTICS, BUFFER_SEMANTICS = 0x8 | 0x2000 | 0x4000 | 0x100, 0x40
+
+
+def emit_spirv(program: ir.Program, layout: Layout, width: int, preserving: frozenset[Type]) -> bytes:
+    emitter = _Emitter(layout, ir.written_arrays(program.body))
+    emitter.block(program.body)
+    return emitter.module.assemble(width, preserving)
+
+
+class _Emitter:
+    def __init__(self, layout: Layout, written: set[ir.Array]) -> None:
+        self.module = module = Module()
+        self.written = written
+        self.integer, self.long = module.type(Type.I32), module.type(Type.I64)
+        self.ids: dict[object, int] = {}
+        self.workgroup = self.workgroup_number()
+        member = module.pointer(Storage.PUSH_CONSTANT, self.long)
+        block = module.value("AccessChain", member, module.push_constant(Type.I64), module.constant(0))
+        block = module.value("Load", self.long, block)
+        for field, offset in layout.offsets.items():
+            type = field_type(field)
+            address = module.value("IAdd", self.long, block, module.constant(offset, Type.I64))
+            self.ids[field] = module.value(
+                "Load", module.type(type), self.to_pointer(address, type), ALIGNED, type.bytes
+            )
+        for array in layout.arrays:
+            start = self.ids[Address(array)]
+            if array.space is not Space.COMMON:
+                row = module.value(
+                    "IMul", self.long, self.to_long(self.workgroup), self.to_long(self.ids[Stride(array)])
+                )
+                start = self.element_address(start, row, array.type)
+            self.ids[array] = start
+
+    def built_in(self, number: int, type_id: int) -> int:
+        if ("built-in", number) not in self.ids:
+            self.ids["built-in", number] = self.module.variable(Storage.INPUT, type_id)
+            self.module.decorate(self.ids["built-in", number], Decoration.BUILT_IN, number)
+        return self.module.value("Load", type_id, self.ids["built-in", number])
+
+    def workgroup_number(self) -> int:
+        module, triple = self.module, self.module.declare_type("TypeVector", self.integer, 3)
+        place, counts = self.built_in(WORKGROUP_ID, triple), self.built_in(WORKGROUP_COUNT, triple)
+        x, y, across = (
+            module.value("CompositeExtract", self.integer, *pair) for pair in ((place, 0), (place, 1), (counts, 0))
+        )
+        return module.value("IAdd", self.integer, module.value("IMul", self.integer, y, across), x)
+
+    def id(self, value: ir.Value) -> int:
+        return self.module.constant(value.value, value.type) if isinstance(value, ir.Constant) else self.ids[value]
+
+    def to_long(self, integer: int) -> int:
+        return self.module.value("UConvert", self.long, integer)
+
+    def to_pointer(self, address: int, type: Type) -> int:
+        pointer = self.module.pointer(Storage.PHYSICAL_STORAGE_BUFFER, self.module.type(type))
+        return self.module.value("ConvertUToPtr", pointer, address)
+
+    def element_address(self, start: int, index: int, type: Type) -> int:
+        offset = self.module.value("IMul", self.long, index, self.module.constant(type.bytes, Type.I64))
+        return self.module.value("IAdd", self.long, start, offset)
+
+    def element(self, access: ir.Load | ir.Store) -> tuple[int, tuple[int, ...]]:
+        """A pointer to the element, and the memory operands to reach it with."""
+        module, array = self.module, access.view.array
+        offset, index = self.id(access.view.offset), self.id(access.index)
+        if array.space is Space.WORKGROUP:
+            if array not in self.ids:
+                length = module.constant(evaluate(array.length, {}) or 1)
+                self.ids[array] = module.variable(
+                    Storage.WORKGROUP, module.declare_type("TypeArray", module.type(array.type), length)
+                )
+            pointer = module.pointer(Storage.WORKGROUP, module.type(array.type))
+            position = module.value("IAdd", self.integer, offset, index)
+            return module.value("AccessChain", pointer, self.ids[array], position), (NON_PRIVATE,)
+        # Adding the two parts in 64 bits lets a driver fold a constant index into the access.
+        address = self.ids[array]
+        for part in offset, index:
+            address = self.element_address(address, self.to_long(part), array.type)
+        flags = ALIGNED | (NON_PRIVATE if array in self.written else 0)
+        return self.to_pointer(address, array.type), (flags, array.type.bytes)
+
+    def block(self, block: ir.Block) -> None:
+        module = self.module
+        for statement in block:
+            match statement:
+                case ir.Instruction():
+                    self.ids[statement] = self.instruction(statement)
+                case ir.Load():
+                    pointer, flags = self.element(statement)
+                    self.ids[statement] = module.value("Load", module.type(statement.type), pointer, *flags)
+                case ir.Store():
+                    pointer, flags = self.element(statement)
+                    module.statement("Store", pointer, self.id(statement.value), *flags)
+                case ir.Read():
+                    self.ids[statement] = module.value(
+                        "Load", module.type(statement.type), self.ids[statement.variable]
+                    )
+                case ir.Declare() | ir.Write() | ir.Accumulate():
+                    self.assign(statement)
+                case ir.If():
+                    self.branch(statement)
+                case ir.While():
+                    self.while_loop(statement)
+                case ir.Loop():
+                    self.block(as_while(statement))
+                case ir.Barrier():
+                    semantics = BARRIER_SEMANTICS | (BUFFER_SEMANTICS if statement.buffers else 0)
+                    scope = module.constant(WORKGROUP_SCOPE)
+                    module.statement("ControlBarrier", scope, scope, module.constant(semantics))
+
+    def assign(self, statement: ir.Declare | ir.Write | ir.Accumulate) -> None:
+        module, variable = self.module, statement.variable
+        type, value = module.type(variable.type), self.id(statement.value)
+        if isinstance(statement, ir.Declare):
+            self.ids[variable] = module.variable(Storage.FUNCTION, type)
+        elif isinstance(statement, ir.Accumulate):
+            total = module.value("Load", type, self.ids[variable])
+            value = module.value("FAdd" if variable.type.is_float else "IAdd", type, total, value)
+        module.statement("Store", self.ids[variable], value)
+
+    def instruction(self, item: ir.Instruction) -> int:
+        module, op = self.module, item.op
+        type, operands = module.type(item.type), [self.id(value) for value in item.operands]
+        if op in BUILT_INS:
+            return self.built_in(BUILT_INS[op], type)
+        match op:
+            case Op.CHAIN | Op.WORKGROUP:
+                return self.workgroup
+            case Op.SUBGROUP_FIRST:
+                return module.value("GroupNonUniformElect", type, module.constant(SUBGROUP_SCOPE))
+            case Op.SUBGROUP_SUM:
+                opcode = "GroupNonUniformFAdd" if item.type.is_float else "GroupNonUniformIAdd"
+                return module.value(opcode, type, module.constant(SUBGROUP_SCOPE), 0, *operands)
+            case Op.MUL_HIGH:
+                halves = module.value("UMulExtended", module.declare_type("TypeStruct", type, type), *operands)
+                return module.value("CompositeExtract", type, halves, 1)
+            case Op.CAST | Op.BITCAST if module.type(item.operands[0].type) == type:
+                return operands[0]
+            case Op.CAST:
+                return module.value(_conversion(item.operands[0].type, item.type), type, *operands)
+        if op in GLSL:
+            result = module.value("ExtInst", type, module.glsl, GLSL[op], *operands)
+        else:
+            source = item.operands[-1].type
+            kind = 0 if source.is_float else 1 if source.is_signed else 3 if source is Type.BOOL else 2
+            result = module.value(OPCODES[op][kind], type, *operands)
+        if item.exact and item.type.is_float and op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FMA):
+            module.decorate(result, Decoration.NO_CONTRACTION)
+        return result
+
+    def jump(self, target: int, then_start: int) -> None:
+        self.module.statement("Branch", target)
+        self.module.statement("Label", then_start)
+
+    def fork(self, condition: ir.Value, yes: int, no: int) -> None:
+        self.module.statement("BranchConditional", self.id(condition), yes, no)
+        self.module.statement("Label", yes)
+
+    def branch(self, statement: ir.If) -> None:
+        then, otherwise, end = (self.module.new_id() for _ in range(3))
+        self.module.statement("SelectionMerge", end, 0)
+        self.fork(statement.condition, then, otherwise)
+        self.block(statement.then)
+        self.jump(end, otherwise)
+        self.block(statement.otherwise)
+        self.jump(end, end)
+
+    def while_loop(self, loop: ir.While) -> None:
+        start, header, body, again, end = (self.module.new_id() for _ in range(5))
+        self.jump(start, start)
+        self.module.statement("LoopMerge", end, again, 0)
+        self.jump(header, header)
+        self.block(loop.header)
+        self.fork(loop.condition, body, end)
+        self.block(loop.body)
+        self.jump(again, again)
+        self.jump(start, end)
+
+
+def _conversion(source: Type, target: Type) -> str:
+    if source.is_float:
+        return "FConvert" if target.is_float else "ConvertFToS" if target.is_signed else "ConvertFToU"
+    if target.is_float:
+        return "ConvertSToF" if source.is_signed else "ConvertUToF"
+    return "SConvert" if source.is_signed else "UConvert"

@@ -1,0 +1,1 @@
+"""Schedules, which decide how the parallel loops of a program run."""

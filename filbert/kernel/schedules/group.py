@@ -1,0 +1,168 @@
+"""The group schedule: one workgroup for each chain, whose threads share each outermost parallel loop."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from filbert.kernel import ir
+from filbert.kernel.arguments import evaluate
+from filbert.kernel.builder import Builder
+from filbert.kernel.ir import LoopKind, Op, Space, Type
+from filbert.kernel.passes.dead_code import remove_dead_code
+from filbert.kernel.passes.rewrite import substitute, with_blocks
+from filbert.kernel.schedules.barriers import Access, Accesses, insert_barriers
+from filbert.kernel.schedules.serial import serialise
+
+LEADER = "leader"
+# Up to this many partial sums, every thread adds them itself, which saves a barrier.
+DIRECT_PARTIALS = 16
+# More threads than this leave each too few registers.
+MAX_WIDTH = 512
+
+
+@dataclass(frozen=True)
+class GroupLimits:
+    max_width: int
+    min_subgroup_size: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Group:
+    """`width` threads in at most `subgroups` subgroups. `shared` gives room in shared memory to temporaries."""
+
+    width: int
+    subgroups: int
+    shared: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: GroupLimits) -> "Group":
+        """The schedule for these arguments. Sizes round up to powers of two, so that similar data shares it."""
+        loops = [item for item in ir.walk(program.body) if isinstance(item, ir.Loop) and ir.is_parallel(item)]
+        longest = max((evaluate(loop.stop, arguments) or 1 for loop in loops), default=1)
+        width = min(max(_power_of_two(longest), 32), MAX_WIDTH, limits.max_width)
+        while width > 1 and _reduction_bytes(loops, width // limits.min_subgroup_size) > limits.shared_bytes // 2:
+            width //= 2
+        subgroups = max(width // limits.min_subgroup_size, 1)
+        room, shared = limits.shared_bytes - _reduction_bytes(loops, subgroups), []
+        for array in ir.arrays(program.body):
+            if array.space is Space.TEMPORARY:
+                capacity = _power_of_two(max(evaluate(array.length, arguments) or 1, 64))
+                if capacity * array.type.bytes <= room:
+                    room -= capacity * array.type.bytes
+                    shared.append((array.name, capacity))
+        return cls(width, subgroups, tuple(shared))
+
+    def apply(self, program: ir.Program) -> ir.Program:
+        capacities = dict(self.shared)
+        moved = {
+            array: replace(array, space=Space.WORKGROUP, length=ir.Constant(Type.I32, capacities[array.name]))
+            for array in ir.arrays(program.body)
+            if array.name in capacities
+        }
+        lowering = GroupLowering(self.width, self.subgroups)
+        return replace(program, body=lowering.finish(substitute(remove_dead_code(program.body), moved)))
+
+
+def _power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def _reduction_bytes(loops: list[ir.Loop], subgroups: int) -> int:
+    """Loops share their room for partial sums, which is apart for each type."""
+    most: dict[Type, int] = {}
+    for loop in loops:
+        for type, variables in _by_type(ir.reductions(loop)).items():
+            most[type] = max(most.get(type, 0), len(variables))
+    return sum(count * type.bytes * (subgroups + 1) + 16 for type, count in most.items())
+
+
+def _by_type(variables: list[ir.Variable]) -> dict[Type, list[ir.Variable]]:
+    types = dict.fromkeys(variable.type for variable in variables)
+    return {type: [variable for variable in variables if variable.type is type] for type in types}
+
+
+class GroupLowering:
+    """Rewrites a chain's work as the work of one thread of its workgroup."""
+
+    def __init__(self, width: int, subgroups: int) -> None:
+        self.builder = builder = Builder()
+        self.subgroups = subgroups
+        self.width = builder.constant(width)
+        self.lane = builder.apply(Op.LANE, type=Type.I32)
+        self.is_leader = builder.apply(Op.EQ, self.lane, builder.constant(0))
+        self.regions: dict[ir.Statement, Accesses] = {}
+        self.shared: dict[str, ir.Array] = {}
+
+    def finish(self, block: ir.Block) -> ir.Block:
+        return insert_barriers([*self.builder.block, *self.lower(block)], self.regions)
+
+    def lower(self, block: ir.Block) -> ir.Block:
+        with self.builder.inside([]) as result:
+            for statement in block:
+                if isinstance(statement, ir.Loop) and ir.is_parallel(statement):
+                    self.share(statement)
+                elif isinstance(statement, ir.Store):
+                    self.builder.emit(ir.If(self.is_leader, [statement]))
+                    self.close_region(LEADER)
+                else:
+                    self.builder.emit(with_blocks(statement, self.lower))
+        return result
+
+    def close_region(self, owner: Hashable | None = None, index: ir.Value | None = None) -> None:
+        """Record the accesses of the last statement. One at `index` has its view's alignment as owner."""
+        region = self.builder.block[-1]
+        self.regions[region] = frozenset(
+            Access(item.view.array, isinstance(item, ir.Store), item.view.alignment if item.index is index else owner)
+            for item in ir.walk([region])
+            if isinstance(item, ir.Load | ir.Store)
+        )
+
+    def share(self, loop: ir.Loop) -> None:
+        builder = self.builder
+        partials = {total: builder.declare(builder.constant(0, total.type)) for total in ir.reductions(loop)}
+        body = serialise(substitute(loop.body, dict(partials)))
+        start = builder.apply(Op.ADD, loop.start, self.lane)
+        builder.emit(ir.Loop(loop.index, start, loop.stop, self.width, LoopKind.SERIAL, body))
+        self.close_region(index=loop.index if ir.is_constant(loop.start, 0) else None)
+        for totals in _by_type(list(partials)).values():
+            sums = self.sum_over_threads([builder.read(partials[total]) for total in totals])
+            for total, value in zip(totals, sums, strict=True):
+                builder.accumulate(total, value)
+
+    def sum_over_threads(self, values: list[ir.Value]) -> list[ir.Value]:
+        """Each value summed over the workgroup, in a fixed order, and known to every thread."""
+        builder, count, type = self.builder, len(values), values[0].type
+        values = [builder.apply(Op.SUBGROUP_SUM, value) for value in values]
+        if self.subgroups == 1:
+            return values
+        partials = self.shared_room("partials", type, count * self.subgroups)
+        first = builder.apply(Op.MUL, builder.apply(Op.SUBGROUP, type=Type.I32), builder.constant(count))
+        with builder.when(builder.apply(Op.SUBGROUP_FIRST, type=Type.BOOL)):
+            for number, value in enumerate(values):
+                builder.store(partials, builder.apply(Op.ADD, first, builder.constant(number)), value)
+        self.close_region()
+        numbers = [builder.constant(number) for number in range(count)]
+        if count * self.subgroups <= DIRECT_PARTIALS:
+            return [self.sum_partials(partials, number, count) for number in numbers]
+        totals = self.shared_room("totals", type, count)
+        with builder.loop(self.lane, builder.constant(count), LoopKind.SERIAL, self.width) as mine:
+            builder.store(totals, mine, self.sum_partials(partials, mine, count))
+        self.close_region()
+        return [builder.load(totals, number) for number in numbers]
+
+    def sum_partials(self, partials: ir.View, number: ir.Value, count: int) -> ir.Value:
+        builder = self.builder
+        total = builder.declare(builder.constant(0, partials.array.type))
+        stop = builder.apply(Op.MUL, builder.apply(Op.SUBGROUP_COUNT, type=Type.I32), builder.constant(count))
+        with builder.loop(number, stop, LoopKind.SERIAL, builder.constant(count)) as position:
+            builder.accumulate(total, builder.load(partials, position))
+        self.close_region()
+        return builder.read(total)
+
+    def shared_room(self, purpose: str, type: Type, length: int) -> ir.View:
+        """Shared memory that all loops reuse, grown to at least `length`."""
+        name = f"{purpose}_{type}"
+        array = self.shared.setdefault(name, ir.Array(name, type, Space.WORKGROUP, self.builder.constant(length)))
+        array.length = self.builder.constant(max(length, evaluate(array.length, {}) or 0))
+        return self.builder.whole(array)

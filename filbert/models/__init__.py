@@ -1,0 +1,1 @@
+"""The model language: parsing, checking, distributions, and binding a model to data."""

@@ -1,0 +1,1 @@
+"""Reading data, and resolving its dimensions and labels."""

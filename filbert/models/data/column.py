@@ -1,0 +1,120 @@
+"""One named input, whatever it came from, read as numbers or as labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from filbert.core.errors import DataError
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: NDArray[Any]
+    indexes: tuple[pd.Index[Any] | None, ...] = ()  # labels that came with the values, for each axis
+    dimensions: tuple[str, ...] = ()  # names that came with its axes
+    categories: pd.Index[Any] | None = None
+    lines: NDArray[Any] | None = None  # of each row, in its file
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> Column:
+        if isinstance(value, Mapping):
+            value = pd.Series(value, dtype=object)
+        if isinstance(value, pd.Categorical | pd.Index):
+            value = pd.Series(value)
+        if isinstance(value, pd.Series | pd.DataFrame):
+            indexes = tuple(None if axis.equals(pd.RangeIndex(len(axis))) else axis for axis in value.axes)
+            categories = value.cat.categories if isinstance(value, pd.Series) and value.dtype == "category" else None
+            return cls(name, value.to_numpy(), indexes, categories=categories)
+        if hasattr(value, "dims") and hasattr(value, "indexes"):  # an xarray DataArray
+            return cls(name, value.to_numpy(), tuple(map(value.indexes.get, value.dims)), tuple(value.dims))
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            value = np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            raise DataError(f"`{name}` is ragged: its rows differ in length.") from None
+        # NumPy turns a list of numbers and text into text throughout.
+        return cls(name, np.array(value, object) if array.dtype.kind == "U" else array)
+
+    def index(self, axis: int) -> pd.Index[Any] | None:
+        return self.indexes[axis] if self.indexes else None
+
+    def select(self, positions: NDArray[Any], axis: int) -> Column:
+        lines = self.lines if self.lines is None or axis else self.lines[positions]
+        return replace(self, values=self.values.take(positions, axis), lines=lines)
+
+    def where(self, flat: int) -> str:
+        """Words for the place of an element, with a space before them."""
+        return describe_place(flat, self.values.shape, self.lines)
+
+    def refuse(self, bad: NDArray[Any], problem: str) -> DataError:
+        flat = int(np.argmax(bad))
+        value = self.values.flat[flat]
+        shown = repr(value.item() if isinstance(value, np.generic) else value)[:60]
+        return DataError(f"`{self.name}` is {shown}{self.where(flat)}, {problem}")
+
+    def require_present(self) -> None:
+        if np.any(missing := pd.isna(self.values)):
+            count = np.count_nonzero(missing)
+            more = f", and in {count - 1:,} more places" if count > 1 else ""
+            raise DataError(
+                f"`{self.name}` is missing{self.where(int(np.argmax(missing)))}{more}. Drop or fill such rows."
+            )
+
+    def numbers(self) -> NDArray[Any]:
+        values = self.values
+        if values.dtype.kind not in "biuf":
+            self.require_present()
+            is_number = np.vectorize(lambda item: isinstance(item, int | float | np.number | np.bool_), otypes=[bool])
+            if values.dtype.kind != "O" or not (fits := is_number(values)).all():
+                bad = ~fits if values.dtype.kind == "O" else np.ones(values.shape, bool)
+                raise self.refuse(bad, "which is not a number. To use labels, make the column a dimension.")
+            try:
+                values = values.astype(np.float64)
+            except (OverflowError, TypeError):
+                raise DataError(f"`{self.name}` has a number that a 64-bit float cannot hold.") from None
+        # A sum is finite only if every term is, and needs no second array.
+        with np.errstate(all="ignore"):
+            if (
+                values.dtype.kind == "f"
+                and not np.isfinite(values.sum(dtype=np.float64))
+                and not np.isfinite(values).all()
+            ):
+                self.require_present()
+                raise self.refuse(~np.isfinite(values), "which is not finite.")
+        return values
+
+    def factorize(self) -> tuple[NDArray[Any], pd.Index[Any]]:
+        """For each element, a position in the distinct labels."""
+        self.require_present()
+        try:
+            codes, distinct = pd.factorize(self.values.ravel().astype(self.values.dtype.newbyteorder("="), copy=False))
+        except TypeError:
+            raise DataError(f"`{self.name}` must hold labels: text, whole numbers or dates.") from None
+        return codes.reshape(self.values.shape), as_labels(distinct)
+
+
+def as_labels(values: Any) -> pd.Index[Any]:
+    """Labels in a type that netCDF stores. Whole numbers are integers, and a mixture of types is text."""
+    labels: pd.Index[Any] = pd.Index(list(values), tupleize_cols=False)
+    if labels.dtype.kind == "f" and np.all(np.abs(labels) < 2**53) and np.all(labels == np.round(labels)):
+        return labels.astype(np.int64)
+    return labels if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM" else labels.map(str)
+
+
+def describe_place(flat: int, shape: tuple[int, ...], lines: NDArray[Any] | None = None) -> str:
+    if not shape:
+        return ""
+    position = [int(index) for index in np.unravel_index(flat, shape)]
+    if lines is not None:
+        return f" on line {lines[position[0]]}"
+    return (
+        f" in row {position[0]} (counting from 0)" if len(shape) == 1 else f" at position {position} (counting from 0)"
+    )

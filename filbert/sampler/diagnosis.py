@@ -1,0 +1,89 @@
+"""The summary of a trace, and what it means in plain words."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from filbert.core.errors import TraceError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+# Vehtari, Gelman, Simpson, Carpenter and Bürkner (arXiv:1903.08008) recommend these.
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+NAMED = 5
+FORMS = {"ess": "{:.0f}", "r": "{:.3f}", "mcse": "{:.2g}"}  # by the first word of a column's name
+
+
+def summary(trace: xr.DataTree, var_names: Sequence[str] | None = None) -> pd.DataFrame:
+    """One row for each scalar, with ArviZ's row and column names. The numbers are not rounded."""
+    import arviz_stats
+
+    if "posterior" not in getattr(trace, "children", ()):
+        raise TraceError("A summary needs a trace with a `posterior` group.")
+    for name in set(var_names or ()) - set(trace["posterior"].data_vars):
+        raise TraceError(f"The trace has no variable `{name}`.")
+    # A constant has no R-hat, and NaN says so without a warning.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        table: pd.DataFrame = arviz_stats.summary(trace, var_names=var_names and list(var_names), round_to="none")
+    return table
+
+
+def format_summary(table: pd.DataFrame, max_rows: int | None = None) -> str:
+    """The summary as text. A table longer than `max_rows` keeps the first elements of each variable."""
+    rank = table.groupby(table.index.str.replace(r"(?s)\[.*", "", regex=True)).cumcount()
+    last_rank = np.sort(rank)[max_rows] - 1 if max_rows and len(table) > max_rows else len(table)
+    shown = table[rank <= max(last_rank, 0)]
+    forms = [FORMS.get(name.partition("_")[0], "{:.4g}").format for name in table.columns]
+    more = f"\n… and {len(table) - len(shown):,} more rows, which --all-rows prints."
+    return shown.to_string(formatters=forms) + (more if len(shown) < len(table) else "")
+
+
+def divergence_advice(count: int, total: int) -> str:
+    return (
+        f"{count:,} of {total:,} transitions diverged, so the draws may miss part of the posterior. "
+        "Raise target_accept, or reparameterise: a hierarchical model often needs its non-centred form."
+    )
+
+
+def depth_advice(count: int, total: int) -> str:
+    return (
+        f"{count:,} of {total:,} trees reached the depth limit, so the chains move slowly. "
+        "Centre and scale the predictors, tighten vague priors, or raise max_tree_depth."
+    )
+
+
+def diagnose(trace: xr.DataTree, table: pd.DataFrame | None = None) -> list[str]:
+    """A sentence or two for each problem with a trace. Pass its summary as `table` if you have it."""
+    table = summary(trace) if table is None else table
+    statistics, findings = trace["sample_stats"], []
+    for name, advice in ("diverging", divergence_advice), ("reached_max_treedepth", depth_advice):
+        if count := int(statistics[name].sum()):
+            findings.append(advice(count, statistics[name].size))
+    varying = table[table["sd"] != 0]
+    mixed_badly = varying["r_hat"][varying["r_hat"] > MAX_R_HAT].sort_values(ascending=False)
+    if len(mixed_badly):
+        findings.append(
+            f"The chains disagree: R-hat is above {MAX_R_HAT} for {_listing(mixed_badly, '.3f')}. Take more draws. If "
+            "that does not help, the posterior has several modes, or the data and priors do not pin these down."
+        )
+    ess = varying[["ess_bulk", "ess_tail"]].min(axis="columns").fillna(0)
+    if len(few := ess[ess < MIN_ESS].sort_values()):
+        findings.append(
+            f"Estimates are rough: the effective sample size is below {MIN_ESS} for {_listing(few, '.0f')}. Take "
+            "more draws."
+        )
+    if trace["posterior"].sizes["chain"] == 1:
+        findings.append("With one chain there is no R-hat, so nothing shows whether it found the whole posterior.")
+    return findings
+
+
+def _listing(values: pd.Series[float], form: str) -> str:
+    shown = ", ".join(f"{name} ({value:{form}})" for name, value in values.head(NAMED).items())
+    return shown + (f" and {len(values) - NAMED:,} more" if len(values) > NAMED else "")

@@ -1,0 +1,158 @@
+"""The draws of a run as the `xarray.DataTree` that ArviZ takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.core.errors import SettingsError
+from filbert.core.settings import Settings
+from filbert.core.version import __version__
+from filbert.cpu.device import cpu_device
+from filbert.graph.compile import evaluate
+from filbert.graph.node import Node, Shape
+from filbert.models.binding import BoundModel
+from filbert.models.data.dimensions import indexed_dimension
+from filbert.models.syntax import Name, suggestion
+from filbert.sampler.chain import STATISTICS
+from filbert.sampler.run import Run
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
+
+RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "quantile", "ci_bound", "plot_axis"})
+STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
+RECORDED_SETTINGS = "chains", "draws", "tune", "thin", "method", "steps", "target_accept", "max_tree_depth"
+
+
+def stored_nodes(bound: BoundModel, settings: Settings) -> dict[str, dict[str, Node]]:
+    """What is computed for each draw, by group and name."""
+    stored = bound.stored
+    for name in settings.var_names or ():
+        if name not in stored:
+            raise SettingsError(
+                f"`var_names` has `{name}`, which is no parameter and no `:=` definition.{suggestion(name, stored)}"
+            )
+    groups = {"posterior": {name: stored[name] for name in settings.var_names or stored}}
+    if settings.log_likelihood:
+        if not bound.observations:
+            raise SettingsError("`log_likelihood` needs a model with an observation.")
+        groups["log_likelihood"] = {name: item.term.pointwise for name, item in bound.observations.items()}
+    return groups
+
+
+def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
+    import xarray as xr
+
+    layout, attributes = _Layout(bound), _attributes(settings, run)
+    drawn = {group: _at_draws(nodes, run.positions) for group, nodes in stored_nodes(bound, settings).items()}
+    drawn["sample_stats"] = {
+        name: ((), run.statistics[..., column].astype(STATISTIC_TYPES.get(name, np.float64)))
+        for column, name in enumerate(STATISTICS)
+    }
+    phases = {"": slice(run.warmup_rows, None)} | ({"warmup_": slice(run.warmup_rows)} if run.warmup_rows else {})
+    groups = {
+        prefix + group: layout.dataset(
+            {name: (shape, values[:, rows]) for name, (shape, values) in arrays.items()}, attributes, run.chains
+        )
+        for prefix, rows in phases.items()
+        for group, arrays in drawn.items()
+    }
+    for group, arrays in _data(bound).items():
+        if arrays:
+            groups[group] = layout.dataset(arrays, attributes)
+    return xr.DataTree(xr.Dataset(attrs=attributes), {name: xr.DataTree(group) for name, group in groups.items()})
+
+
+def _at_draws(nodes: Mapping[str, Node], positions: NDArray[Any]) -> Arrays:
+    values = evaluate(list(nodes.values()), positions.reshape(-1, positions.shape[2]), cpu_device())
+    return {
+        name: (node.shape, value.reshape(*positions.shape[:2], *node.lengths))
+        for (name, node), value in zip(nodes.items(), values, strict=True)
+    }
+
+
+def _data(bound: BoundModel) -> dict[str, Arrays]:
+    model, dimensions = bound.model, bound.dimensions
+    observed, constant = {}, {}
+    for name, data in model.data.items():
+        shape, target = dimensions.shape(data.dimensions), indexed_dimension(model, data)
+        labels = dimensions.get(target).labels if target and data.base is None else None
+        values = dimensions.column(name).values if labels is None else labels.to_numpy()[dimensions.positions(name)]
+        if values.dtype.kind == "O" and labels is None:
+            values = values.astype(np.float64 if name in bound.evaluator.nodes or target else str)
+        if name in bound.observations:
+            observed[name] = shape, values.copy()
+        elif not any(isinstance(item, Name) and item.name == name for item in data.dimensions):
+            constant[f"{name}_label" if name in model.dimension_names else name] = shape, values.copy()
+    for name, item in bound.observations.items():
+        observed.setdefault(name, (item.value.shape, np.array(item.value.value)))
+    return {"observed_data": observed, "constant_data": constant}
+
+
+class _Layout:
+    """Names and coordinates. ArviZ drops a variable that is named like a dimension, and fails on a repeated one."""
+
+    def __init__(self, bound: BoundModel) -> None:
+        model = bound.model
+        self.dimensions = bound.dimensions
+        self.taken = {*model.data, *model.parameters, *model.definitions, *model.dimension_names, *RESERVED}
+
+    def _free(self, name: str) -> str:
+        while name in self.taken:
+            name += "_"
+        return name
+
+    def _allowed(self, name: str) -> str:
+        return self._free(name) if name in RESERVED else name
+
+    def dataset(self, arrays: Arrays, attributes: Mapping[str, Any], chains: NDArray[Any] | None = None) -> xr.Dataset:
+        import xarray as xr
+
+        variables: dict[str, tuple[list[str], NDArray[Any]]] = {}
+        coordinates: dict[str, Any] = {}
+        for name, (shape, values) in arrays.items():
+            names = []
+            if chains is not None:
+                names = ["chain", "draw"]
+                coordinates |= {"chain": chains, "draw": np.arange(values.shape[1])}
+            for at, axis in enumerate(shape):
+                repeats = shape[: at + 1].count(axis)
+                if axis.name and repeats == 1:
+                    names.append(self._allowed(axis.name))
+                else:
+                    names.append(self._free(f"{axis.name}_{repeats}" if axis.name else f"{name}_dim_{at}"))
+                labels = self.dimensions.get(axis.name).coordinates if axis.name else None
+                coordinates[names[-1]] = np.arange(axis.length) if labels is None else labels.to_numpy()
+            variables[self._allowed(name)] = names, values
+        named_apart = {self._free(name) if name in coordinates else name: item for name, item in variables.items()}
+        return xr.Dataset(named_apart, coordinates, attributes)
+
+
+def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
+    """Only strings and numbers, which netCDF can store."""
+    plan = run.plan
+    return {
+        "inference_library": "filbert",
+        "inference_library_version": __version__,
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seed": run.seed,
+        "device": plan.device.info.id,
+        "device_name": plan.device.info.name,
+        "schedule": plan.schedule,
+        "tree": plan.tree,
+        "precision": plan.precision.label,
+        **{name: value for name in RECORDED_SETTINGS if (value := getattr(settings, name)) is not None},
+        "interrupted": int(run.was_interrupted),
+        "divergences": run.divergences,
+        "steps_taken": run.steps_taken,
+        "dispatches": run.dispatches,
+        "setup_time": run.setup_seconds,
+        "sampling_time": run.sampling_seconds,
+    }

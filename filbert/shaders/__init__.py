@@ -1,0 +1,1 @@
+"""Library kernels: special functions, random numbers and the leapfrog chain."""

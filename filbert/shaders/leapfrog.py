@@ -1,0 +1,100 @@
+"""The leapfrog step, and the fused chain of K steps."""
+
+from typing import Annotated, Protocol
+
+from filbert.kernel.frontend import kernel
+from filbert.kernel.language import parallel, select
+from filbert.kernel.state import State, Vector, Vectors
+from filbert.kernel.values import Row
+
+FORWARD, BACKWARD = 0, 1
+
+
+class Density(Protocol):
+    def __call__(self, position: Vector, gradient: Vector) -> float:
+        """Kernel code that gives the log density at `position`, and writes its gradient."""
+
+
+class Trajectory(State):
+    """The two ends of a path, and the way that it grows.
+
+    Doubling d adds 2ᵈ steps to the end that bit d of `directions` names. So the steps are known before any
+    tree is built from them.
+    """
+
+    step_size: float
+    directions: int
+    depth: int  # the doubling that the next step belongs to
+    steps: int  # taken so far
+    inverse_metric: Vector
+    positions: Annotated[Vectors, 2]
+    momenta: Annotated[Vectors, 2]
+    gradients: Annotated[Vectors, 2]
+
+    @kernel
+    def side(self) -> int:
+        """The end that the next step moves."""
+        return (self.directions >> self.depth) & 1
+
+    @kernel
+    def count_step(self) -> None:
+        self.steps += 1
+        # Doublings end after 1, 3, 7, … steps.
+        self.depth += select((self.steps & (self.steps + 1)) == 0, 1, 0)
+
+    @kernel
+    def copy_from(self, other: "Trajectory") -> None:
+        self.step_size, self.directions = other.step_size, other.directions
+        self.depth, self.steps = other.depth, other.steps
+        for i in parallel(self.inverse_metric.size):
+            self.inverse_metric[i] = other.inverse_metric[i]
+            for side in FORWARD, BACKWARD:
+                self.positions[side][i] = other.positions[side][i]
+                self.momenta[side][i] = other.momenta[side][i]
+                self.gradients[side][i] = other.gradients[side][i]
+
+
+class Request(State):
+    """What one chain asks of `leapfrog_chain`."""
+
+    count: int
+    trajectory: Trajectory
+
+
+@kernel
+def leapfrog_step(density: Density, trajectory: Trajectory) -> float:
+    """Move the growing end by one step, and give the log density there. The caller counts the step."""
+    side = trajectory.side()
+    position, momentum, gradient = (trajectory.positions[side], trajectory.momenta[side], trajectory.gradients[side])
+    step = select(side == FORWARD, trajectory.step_size, -trajectory.step_size)
+    for i in parallel(position.size):
+        kicked = momentum[i] + 0.5 * step * gradient[i]
+        momentum[i] = kicked
+        position[i] += step * trajectory.inverse_metric[i] * kicked
+    log_density = density(position, gradient)
+    for i in parallel(position.size):
+        momentum[i] += 0.5 * step * gradient[i]
+    return log_density
+
+
+@kernel
+def leapfrog_chain(
+    density: Density,
+    request: Request,
+    positions: Row[float],
+    momenta: Row[float],
+    gradients: Row[float],
+    log_densities: Row[float],
+) -> None:
+    """Take `request.count` steps, and write the state after each. The request is left as it was."""
+    dimension = request.trajectory.inverse_metric.size
+    trajectory = Trajectory.local(dimension)
+    trajectory.copy_from(request.trajectory)
+    for step in range(request.count):
+        log_densities[step] = leapfrog_step(density, trajectory)
+        side = trajectory.side()
+        for i in parallel(dimension):
+            positions.row(step, dimension)[i] = trajectory.positions[side][i]
+            momenta.row(step, dimension)[i] = trajectory.momenta[side][i]
+            gradients.row(step, dimension)[i] = trajectory.gradients[side][i]
+        trajectory.count_step()
