@@ -36,3 +36,11 @@ def reference(posterior: str) -> dict[str, np.ndarray]:
     """Draws by chain, under names such as `beta[1]`, which count from 1."""
     chains = _read("reference_posteriors/draws/draws", posterior)
     return {name: np.array([chain[name] for chain in chains]) for name in chains[0]}
+
+
+def scalars(variables):
+    """Each scalar's draws, named as in the references."""
+    for name, variable in variables.items():
+        values = np.asarray(variable)
+        for index in np.ndindex(values.shape[2:]):
+            yield name + (f"[{','.join(str(at + 1) for at in index)}]" if index else ""), values[:, :, *index]

@@ -54,14 +54,14 @@ class Nutpie:
         else:
             getattr(self.pm, family)("outcome", *arguments, observed=value)
 
-    def prepare(self, workload, data):
+    def prepare(self, workload, data, draws=DRAWS):
         with self.pm.Model() as model:
             workload.peer_model(self, data)
         compiled = self.nutpie.compile_pymc_model(model)
 
         def run(seed):
             trace = self.nutpie.sample(
-                compiled, draws=DRAWS, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation
+                compiled, draws=draws, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation
             )
             statistics = trace["sample_stats"]
             facts = {"steps": statistics["n_steps"], "diverging": statistics["diverging"]}

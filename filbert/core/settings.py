@@ -20,7 +20,7 @@ type Labels = Annotated[list[Any], BeforeValidator(_plain)]
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:

@@ -20,6 +20,14 @@ def scalar_factor(node: Node) -> tuple[Node, Node]:
     return constant(1), node
 
 
+def operand_of(node: Node, operation: str) -> Node | None:
+    """The x for which a node is `operation(x)`, if there is one."""
+    if node.kind is Kind.BROADCAST:
+        inner = operand_of(node.operands[0], operation)
+        return inner and broadcast(inner, node.shape, node.detail)
+    return node.operands[0] if node.is_a(operation) else None
+
+
 def input_part(offset: int, shape: Shape) -> Node:
     """Elements of the kernel's input vector. The offset is compiled in only if it is zero."""
     return make(Kind.INPUT, shape, (index_data(offset),) if offset else ())

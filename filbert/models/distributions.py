@@ -12,6 +12,7 @@ from typing import Annotated, ClassVar
 from filbert.core.errors import ModelError
 from filbert.graph.elementwise import exp, log, log1mexp, log1p, softplus, square, where
 from filbert.graph.node import Node, constant
+from filbert.graph.structure import operand_of
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
 LOG_TWO, LOG_PI = math.log(2), math.log(math.pi)
@@ -48,9 +49,9 @@ class Domain(Enum):
         return constant(1)
 
     def surely_contains(self, x: Node) -> bool:
-        if x.is_a("sigmoid") or x.is_a("exp") or x.is_a("softplus"):
-            return self in (Domain.POSITIVE, Domain.NON_NEGATIVE) or (self is Domain.PROBABILITY and x.is_a("sigmoid"))
-        return self is Domain.REAL
+        if self in (Domain.POSITIVE, Domain.NON_NEGATIVE):
+            return any(operand_of(x, operation) for operation in ("exp", "sigmoid", "softplus"))
+        return self is Domain.REAL or (self is Domain.PROBABILITY and bool(operand_of(x, "sigmoid")))
 
 
 Real = Annotated[Node, Domain.REAL]
@@ -268,8 +269,8 @@ class Bernoulli(Distribution):
     p: Probability
 
     def log_density(self, x: Node) -> Node:
-        if self.p.is_a("sigmoid"):
-            return BernoulliLogit(self.p.operands[0]).log_density(x)
+        if logit := operand_of(self.p, "sigmoid"):
+            return BernoulliLogit(logit).log_density(x)
         return where(x, log(self.p), log1p(-self.p))
 
 
@@ -292,6 +293,6 @@ class Poisson(Distribution):
         count = x.apply("maximum", 1.0)
         saturated = where(x, -0.5 * log(count) - HALF_LOG_TWO_PI - count.apply("stirling_error"), -1.0)
         distance = log(self.rate) - log(count)
-        if self.rate.is_a("exp"):
+        if operand_of(self.rate, "exp"):
             return x * distance - count * distance.apply("expm1") + saturated
         return where(x, count * (distance - distance.apply("expm1")), 1.0 - self.rate) + saturated

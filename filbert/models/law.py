@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from filbert.graph.elementwise import log1mexp, where
-from filbert.graph.node import Kind, Node, Shape, constant
+from filbert.graph.node import Node, Shape, constant
 from filbert.graph.structure import broadcast_to
 from filbert.models.distributions import LOG_TWO, Bounds, Distribution, Domain
 from filbert.models.syntax import Expression
@@ -71,7 +71,7 @@ class Law:
     def argument_requirements(self) -> Iterator[Requirement]:
         for name, domain in self.family.domains().items():
             node = self.arguments[name].node
-            if not domain.surely_contains(node.operands[0] if node.kind is Kind.BROADCAST else node):
+            if not domain.surely_contains(node):
                 yield Requirement(domain.contains(node), node, name, domain.value)
         lower, upper = self.bounds()
         if lower is not None and upper is not None:

@@ -15,6 +15,7 @@ from filbert.models.syntax import Expression, Place
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 150
+VALUE_ENDS = "NAME", "NUMBER", "STRING", "RPAR", "RSQB"
 HINTS = {
     "^": " Write a power as `**`.",
     "{": " A model is a plain list of statements, with no blocks.",
@@ -29,13 +30,21 @@ class _JoinLines(PostLex):
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[Token] = []
+        previous = None
         for token in stream:
+            if (
+                opened
+                and previous
+                and token.type == "NAME"
+                and token.line != previous.line
+                and previous.type in VALUE_ENDS
+            ):
+                break
+            previous = previous if token.value == "\n" else token
             if token.value in ("(", "["):
                 opened.append(token)
             elif token.value in (")", "]") and opened:
                 opened.pop()
-            elif token.value == "~" and opened:
-                break
             if token.value != "\n" or not opened:
                 yield token
         if opened:
@@ -66,7 +75,7 @@ def _unexpected(text: str) -> str:
 
 def _explain(error: UnexpectedToken) -> str:
     if error.token.type == "UNCLOSED":
-        return f"this `{error.token}` is never closed."
+        return f"this `{error.token}` is never closed, or a comma is missing within it."
     if error.token.type == "_END":
         if "NAME" in error.expected:
             return "the statement ends too early. To continue a line, put the expression in parentheses."

@@ -24,7 +24,7 @@ def pack(bound: BoundModel, values: Mapping[str, Any]) -> NDArray[np.float64]:
         numbers = column.numbers()
         for at, axis in enumerate(parameter.input.shape[: numbers.ndim]):
             labels = bound.dimensions.get(axis.name).labels if axis.name else None
-            if labels is not None and (index := column.index(at)) is not None:
+            if labels is not None and (index := column.labels(at)) is not None:
                 found = find_labels(as_labels(index), labels) if index.is_unique else np.full(1, -1)
                 if (found < 0).any():
                     raise SettingsError(f"`{name}` needs one value for each label of `{axis.name}`.")

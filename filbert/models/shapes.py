@@ -31,7 +31,7 @@ def _combine(first: Axis, second: Axis, may_stretch: bool = True) -> Axis:
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
     shapes = [(), *shapes]
-    result = [*sorted(shapes, key=len)[-1]]
+    result = [*sorted(shapes, key=lambda shape: -len(shape))[0]]
     for shape in shapes:
         for at in range(-len(shape), 0):
             result[at] = _combine(result[at], shape[at])

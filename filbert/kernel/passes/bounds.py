@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from filbert.kernel import ir
 from filbert.kernel.builder import Builder
 from filbert.kernel.ir import Op, Type
-from filbert.kernel.passes.rewrite import substitute, with_blocks
+from filbert.kernel.passes.rewrite import recompute, substitute, with_blocks
 
 FAULT = "fault"  # a row of three integers for each chain: the site counted from 1, the index, the size
 
@@ -38,7 +38,9 @@ def check_bounds(program: ir.Program) -> Checked:
         view = access.view
         sites.append(f"{access.source or program.name}, in `{view.array.name}`")
         position = builder.apply(Op.ADD, view.offset, access.index)
-        inside = builder.apply(Op.AND, record(access.index, view.size), record(position, view.array.length))
+        inside = builder.apply(
+            Op.AND, record(access.index, view.size), record(position, recompute(builder, view.array.length))
+        )
         access.view, access.index = (builder.whole(view.array), builder.apply(Op.SELECT, inside, position, zero))
 
     def guarded(block: ir.Block) -> ir.Block:

@@ -53,3 +53,10 @@ def as_while(loop: ir.Loop) -> ir.Block:
         builder.write(counter, builder.apply(Op.ADD, index, loop.step))
     builder.emit(ir.While(header, condition, body))
     return builder.block
+
+
+def recompute(builder: Builder, value: ir.Value) -> ir.Value:
+    """Emit again a value that depends on arguments alone."""
+    if not isinstance(value, ir.Instruction):
+        return value
+    return builder.apply(value.op, *(recompute(builder, operand) for operand in value.operands), type=value.type)

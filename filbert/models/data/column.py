@@ -29,9 +29,8 @@ class Column:
         if isinstance(value, pd.Categorical | pd.Index):
             value = pd.Series(value)
         if isinstance(value, pd.Series | pd.DataFrame):
-            indexes = tuple(None if axis.equals(pd.RangeIndex(len(axis))) else axis for axis in value.axes)
             categories = value.cat.categories if isinstance(value, pd.Series) and value.dtype == "category" else None
-            return cls(name, value.to_numpy(), indexes, categories=categories)
+            return cls(name, value.to_numpy(), tuple(value.axes), categories=categories)
         if hasattr(value, "dims") and hasattr(value, "indexes"):  # an xarray DataArray
             return cls(name, value.to_numpy(), tuple(map(value.indexes.get, value.dims)), tuple(value.dims))
         if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -45,6 +44,11 @@ class Column:
 
     def index(self, axis: int) -> pd.Index[Any] | None:
         return self.indexes[axis] if self.indexes else None
+
+    def labels(self, axis: int) -> pd.Index[Any] | None:
+        """The index, unless it is the one that pandas gives by default, which says nothing about labels."""
+        index = self.index(axis)
+        return None if isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index))) else index
 
     def select(self, positions: NDArray[Any], axis: int) -> Column:
         lines = self.lines if self.lines is None or axis else self.lines[positions]
@@ -103,10 +107,14 @@ class Column:
 
 def as_labels(values: Any) -> pd.Index[Any]:
     """Labels in a type that netCDF stores. Whole numbers are integers, and a mixture of types is text."""
-    labels: pd.Index[Any] = pd.Index(list(values), tupleize_cols=False)
+    labels: pd.Index[Any] = pd.Index(values if _is_numeric(values) else list(values), tupleize_cols=False)
     if labels.dtype.kind == "f" and np.all(np.abs(labels) < 2**53) and np.all(labels == np.round(labels)):
         return labels.astype(np.int64)
-    return labels if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM" else labels.map(str)
+    return labels if _is_numeric(labels) else labels.map(str)
+
+
+def _is_numeric(values: Any) -> bool:
+    return isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "iufM"
 
 
 def describe_place(flat: int, shape: tuple[int, ...], lines: NDArray[Any] | None = None) -> str:

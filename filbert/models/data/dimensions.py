@@ -157,7 +157,7 @@ class Dimensions:
         if isinstance(size := self.declared.get(name), int):
             return Dimension(Axis(size, name), f"`dim {name}`")
         pickers = self._pickers.get(name, [])
-        for column, axis in self._users(name):
+        for column, axis in sorted(self._users(name), key=lambda user: user[0].index(user[1]) is None):
             if not (pickers and self.inputs.is_table):
                 index = column.index(axis)
                 coordinates = as_labels(index) if index is not None and index.is_unique else None
@@ -203,7 +203,8 @@ class Dimensions:
         return column
 
     def _along(self, column: Column, axis: int, name: str) -> Column:
-        dimension, index, length = self.get(name), column.index(axis), column.values.shape[axis]
+        dimension, length = self.get(name), column.values.shape[axis]
+        index = column.index(axis) if dimension.labels is None or column.dimensions else column.labels(axis)
         is_given = dimension.labels is None or self._own_labels(name) is not None
         for data in self._pickers.get(name, []):
             picker = self._raw[data.name]
@@ -243,6 +244,8 @@ class Dimensions:
         if index.has_duplicates:
             raise DataError(f"`{column.name}` has the label {index[index.duplicated()].tolist()[0]!r} twice.")
         assert dimension.coordinates is not None
+        if index.equals(dimension.coordinates):
+            return None
         found = find_labels(index, dimension.coordinates)
         if dimension.labels is None and len(index) != len(found):
             return None

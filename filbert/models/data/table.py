@@ -87,7 +87,6 @@ def _read(path: Path, header: Header, dtype: Any) -> pd.DataFrame:
         na_values=[""],
         skip_blank_lines=False,
         skipinitialspace=True,
-        float_precision="round_trip",
         low_memory=False,
     )
     for position in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:

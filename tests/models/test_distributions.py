@@ -1,0 +1,168 @@
+"""Log densities, CDFs and their gradients against mpmath."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+import filbert
+from filbert.graph.compile import Precision, evaluate
+from filbert.models.binding import bind
+from filbert.models.distributions import FAMILIES
+
+mp.mp.dps = 50
+
+
+def t_sf(t, nu):
+    tail = mp.betainc(nu / 2, 0.5, 0, nu / (nu + t * t), regularized=True) / 2
+    return tail if t > 0 else 1 - tail
+
+
+def t_pdf(x, nu, mu, sigma):
+    return (1 + ((x - mu) / sigma) ** 2 / nu) ** (-(nu + 1) / 2) / (mp.sqrt(nu) * mp.beta(0.5, nu / 2) * sigma)
+
+
+# The kinds of x and of each argument (real or positive), then the density, the CDF and the survival function.
+CONTINUOUS = {
+    "Normal": ("RRP", mp.npdf, mp.ncdf, lambda x, m, s: mp.ncdf(-x, -m, s)),
+    "HalfNormal": (
+        "PP",
+        lambda x, s: 2 * mp.npdf(x, 0, s),
+        lambda x, s: mp.erf(x / s / mp.sqrt(2)),
+        lambda x, s: 2 * mp.ncdf(-x / s),
+    ),
+    "LogNormal": (
+        "PRP",
+        lambda x, m, s: mp.npdf(mp.log(x), m, s) / x,
+        lambda x, m, s: mp.ncdf(mp.log(x), m, s),
+        lambda x, m, s: mp.ncdf(-mp.log(x), -m, s),
+    ),
+    "StudentT": ("RPRP", t_pdf, lambda x, n, m, s: t_sf((m - x) / s, n), lambda x, n, m, s: t_sf((x - m) / s, n)),
+    "Cauchy": (
+        "RRP",
+        lambda x, m, s: t_pdf(x, mp.mpf(1), m, s),
+        lambda x, m, s: mp.atan2(s, m - x) / mp.pi,
+        lambda x, m, s: mp.atan2(s, x - m) / mp.pi,
+    ),
+    "HalfCauchy": (
+        "PP",
+        lambda x, s: 2 * t_pdf(x, mp.mpf(1), 0, s),
+        lambda x, s: 2 * mp.atan(x / s) / mp.pi,
+        lambda x, s: 2 * mp.atan(s / x) / mp.pi,
+    ),
+    "Exponential": ("PP", lambda x, r: r * mp.exp(-r * x), lambda x, r: -mp.expm1(-r * x), lambda x, r: mp.exp(-r * x)),
+    "Weibull": (
+        "PSP",
+        lambda x, k, s: k / s * (x / s) ** (k - 1) * mp.exp(-((x / s) ** k)),
+        lambda x, k, s: -mp.expm1(-((x / s) ** k)),
+        lambda x, k, s: mp.exp(-((x / s) ** k)),
+    ),
+}
+COUNT = 12
+
+
+def test_every_family_is_covered_here():
+    assert set(FAMILIES) == {*CONTINUOUS, "Uniform", "Flat", "Bernoulli", "Poisson"}
+
+
+@pytest.mark.parametrize("precision", [Precision.F32, Precision.F64])
+@pytest.mark.parametrize("function", ["logpdf", "logcdf", "logsf"])
+@pytest.mark.parametrize("family", CONTINUOUS)
+def test_a_family_agrees_with_mpmath(device, family, function, precision):
+    kinds, *functions = CONTINUOUS[family]
+    truth = functions[["logpdf", "logcdf", "logsf"].index(function)]
+    random, names = np.random.default_rng(0), [f"p{number}" for number in range(len(kinds))]
+    widths = {"R": 3, "P": 3, "S": 1}
+    values = np.array(
+        [
+            np.exp(random.uniform(-widths[kind], widths[kind], COUNT))
+            * (random.choice([-1, 1], COUNT) if kind == "R" else 1)
+            for kind in kinds
+        ]
+    )
+    values = values.astype(precision.real.dtype).astype(float)
+    fixed = ["p1"] if (family, function != "logpdf") == ("StudentT", True) else []
+    lines = [f"data {name}[{COUNT}]" if name in fixed else f"{name}[{COUNT}] ~ Flat()" for name in names]
+    model = filbert.Model("\n".join([*lines, f"target += {function}({family}({', '.join(names[1:])}), p0)"]))
+    bound = bind(model, {name: values[names.index(name)] for name in fixed})
+    free = [names.index(name) for name in bound.parameters]
+    results = evaluate([bound.terms[-1].pointwise, *bound.gradients], values[free].reshape(1, -1), device, precision)
+    # The Student-t CDF loses the most, as its own test explains.
+    tolerance = 400 * float(np.finfo(precision.real.dtype).eps)
+    for row, point in enumerate(values.T):
+        point = list(map(mp.mpf, point))
+        value = mp.log(truth(*point))
+        assert abs(float(results[0][0, row]) - value) <= tolerance * max(abs(value), 1), point
+        for at, slopes in zip(free, results[1:], strict=True):
+            slope = mp.diff(
+                lambda *point: mp.log(truth(*point)), point, [int(at == other) for other in range(len(point))]
+            )
+            assert abs(float(slopes[0, row]) - slope) <= tolerance * max(abs(slope), 1 / abs(point[at]), 1), (at, point)
+
+
+def observed(distribution, y, **values):
+    lines = [f"{name} ~ Flat()" for name in values]
+    return "\n".join([*lines, "data y[row]", f"y ~ {distribution}"]), {"y": np.atleast_1d(y)}, values
+
+
+def added(expression, data=None, **values):
+    lines = [f"{name} ~ Flat()" for name in values] + [f"data {name}[row]" for name in data or {}]
+    return "\n".join([*lines, f"target += {expression}"]), data, values
+
+
+@pytest.mark.parametrize(
+    ("case", "value", "gradient"),
+    [
+        (observed("Poisson(r)", 3e7, r=3e7), -9.5272925058, [0]),
+        (observed("Poisson(exp(t))", 3e7, t=np.log(3e7)), -9.5272925058, None),
+        (observed("Poisson(r)", [1.0, 2.0], r=2), -2.6137056389, [-0.5]),
+        (observed("Poisson(r)", [0, 0], r=0), 0, [-2]),
+        (observed("Poisson(exp(t))", [0, 3], t=np.log(2)), -4 + np.log(8 / 6), [-1]),
+        (observed("Bernoulli(p)", [1, 0, 0], p=0.25), np.log(9 / 64), [4 - 8 / 3]),
+        (observed("Bernoulli(p)", [1], p=1), 0, [1]),
+        (observed("Bernoulli(logit=t)", [1, 0], t=-800), -800, [1]),
+        (observed("Bernoulli(sigmoid(t))", [0], t=800), -800, [-1]),
+        (observed("Uniform(a, b)", [1, 2], a=0, b=4), -2 * np.log(4), [0.5, -0.5]),
+        (observed("Normal(0, 1, lower=40, upper=41)", 40.5), -16.435496519, []),
+        (observed("Normal(0, 1, lower=0, upper=inf)", 1), -0.7257913526, []),
+        (observed("Exponential(r, lower=1, upper=4)", [1.5, 2, 3], r=0.5), -3.0719941649, [-0.0849522511]),
+        (observed("Exponential(r, lower=-1)", [1], r=2), np.log(2) - 2, [-0.5]),
+        (observed("StudentT(n, 0, 1)", 2, n=1e8), -2.9189385157, None),
+        (added("logcdf(Normal(0, 1), x)", x=-45), -1017.226094242, [45.022200328]),
+        (added("logcdf(Normal(m, s), inf)", m=0, s=1), 0, [0, 0]),
+        (added("logsf(Weibull(k, s), 20)", k=3, s=2), -1000, [-2302.585093, 1500]),
+        (added("logcdf(Weibull(k, 2), 1e-6)", k=3), -43.525973216, None),
+        (added("logcdf(StudentT(3, 0, 1), x)", x=-1e9), -62.072074072, None),
+        (added("logcdf(Uniform(1, 5), x)", x=2), np.log(0.25), [1]),
+        (added("logsf(Exponential(1, lower=1, upper=3), x)", x=2), np.log(1 / (np.e + 1)), None),
+        (added("logsf(Exponential(r), -1)", r=2), 0, [0]),
+        (added("(b * x) ** a", {"x": [0, 4, 9]}, a=0.5, b=1), 5, [9.3642624542, 2.5]),
+        (added("where(t > 0, log(t) + sqrt(t), 2 * t)", t=-1), -2, [2]),
+        (added("where(x > 0, t * log(x), 0)", {"x": [0, np.e]}, t=3), 3, [1]),
+        (observed("Normal(0, s)", 1, s=-1), -np.inf, None),
+        (observed("Bernoulli(p)", 1, p=1.5), -np.inf, None),
+        (observed("Poisson(r)", 0, r=-1), -np.inf, None),
+        (observed("Uniform(0, b)", [1, 3], b=2), -np.inf, None),
+        (("s ~ HalfNormal(1)", None, {"s": -1}), -np.inf, None),
+        (("s ~ Flat(lower=0)", None, {"s": 3}), 0, [0]),
+    ],
+)
+def test_known_values(device, case, value, gradient):
+    computed, slopes = filbert.log_density(*case, device=device.info.id)
+    assert computed == pytest.approx(value, abs=1e-9)
+    if gradient is not None:
+        assert list(slopes.values()) == pytest.approx(gradient, rel=1e-9, abs=1e-10)
+
+
+def test_the_unconstrained_density_has_the_jacobian():
+    model = "s ~ Exponential(2)\np ~ Uniform(1, 4)"
+    assert filbert.log_density(model, None, {"s": 3, "p": 2})[0] == pytest.approx(np.log(2) - 6 - np.log(3))
+    value, slopes = filbert.log_density(model, None, {"s": np.log(3), "p": 0}, unconstrained=True)
+    assert value == pytest.approx(np.log(2) - 6 + np.log(3) + np.log(0.25))
+    assert slopes == pytest.approx({"s": -5, "p": 0})
+
+
+def test_a_million_rows_keep_a_small_difference(device):
+    model, data = "data y[row]\nmu ~ Flat()\ny ~ Normal(mu, 1)", {"y": np.tile([-1.0, 1.0], 500_000)}
+    centre, beside = (filbert.log_density(model, data, {"mu": mu}, device=device.info.id)[0] for mu in (0, 0.001))
+    assert centre == pytest.approx(-1418938.5332047, abs=1e-6)
+    assert centre - beside == pytest.approx(0.5, abs=1e-5)

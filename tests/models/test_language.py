@@ -1,0 +1,140 @@
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import filbert
+from filbert import Model, ModelError
+from filbert.models.binding import bind
+
+DATA = {"y": [1.0, 2.0, 3.0], "x": [0.0, 1.0, 2.0], "w": [1.0, 1.0, 1.0], "g": ["a", "b", "a"], "n": [10, 20, 10]}
+HEAD = "data y[row]\nmu ~ Normal(0, 1)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "column", "message"),
+    [
+        (HEAD + "y ~ normal(mu, 1)", 3, 5, "Did you mean `Normal`"),
+        (HEAD + "y ~ Normal(mue, 1)", 3, 12, "`mue` is not defined. Did you mean `mu`"),
+        (HEAD + "y ~ Normal(mu)", 3, 5, "is missing `sigma`"),
+        (HEAD + "y ~ Normal(mu, 1, 2)", 3, 5, "too many arguments"),
+        (HEAD + "y ~ Normal(mu, sigm=1)", 3, 16, "no argument `sigm`. Did you mean `sigma`"),
+        (HEAD + "y ~ Normal(sigma=1, mu)", 3, 21, "cannot follow"),
+        (HEAD + "y ~ Normal(mu, mu=1)", 3, 16, "given twice"),
+        (HEAD + "y ~ Normal(mu, 1\nz ~ Normal(0, 1)", 3, 11, "never closed"),
+        (HEAD + "y ~ Normal(mu ^ 2, 1)", 3, 15, r"Write a power as `\*\*`"),
+        (HEAD + "y ~ Normal(2 mu, 1)", 3, 14, "operator or a comma missing"),
+        (HEAD + "m = mu +\ny ~ Normal(m, 1)", 3, 9, "ends too early"),
+        (HEAD + "y ~ mu", 3, 5, "a distribution"),
+        (HEAD + "y ~ Normal(inv_logit(mu), 1)", 3, 12, "Did you mean `sigmoid`"),
+        (HEAD + "yy ~ Normal(mu, 1)", 1, 6, "`y` is never used.*`yy` a misspelling"),
+        (HEAD + "y[row] ~ Normal(mu, 1)", 3, 3, "`row` is a dimension, not a value"),
+        (HEAD + "mu ~ Normal(y, 1)", 3, 1, "already declared on line 2"),
+        (HEAD + "y - mu ~ Normal(0, 1)", 3, 5, "only data or a new name"),
+        (HEAD + "k ~ Poisson(y)", 3, 1, "discrete parameter"),
+        (HEAD + "z ~ Normal(y, 1)", 3, 12, "larger than the left side"),
+        (HEAD + "z[k] ~ Normal(sum(y), 1)", 3, 3, "nothing gives the size of `k`"),
+        (HEAD + "y ~ Normal(mu, -1)", 3, 16, "`sigma` of Normal must be positive, but it is -1"),
+        (HEAD + "y ~ Uniform(3, 1)", 3, 16, "must be above the lower bound"),
+        (HEAD + "b[2] ~ Flat()\ny ~ Normal(b[2], 1)", 4, 12, "count from 0 to 1"),
+        (HEAD + "b[2] ~ Flat()\ny ~ Normal(b + y, 1)", 4, 14, "differ in length"),
+        (HEAD + "y ~ Normal(y[mu], 1)", 3, 12, "cannot depend on a parameter"),
+        (HEAD + "y ~ Poisson(mu, lower=1)", 3, 1, "Poisson has no log CDF"),
+        (HEAD + "y ~ StudentT(exp(mu), 0, 1, lower=0)", 3, 1, "`nu` that is a number or data"),
+        ("a = b\nb = a + 1\ntarget += a", 1, 1, "defined in terms of itself"),
+        ("mu ~ Normal(0, 1)\ny ~ Normal(mu, 1)", 2, 1, "nothing uses, but the data has `y`"),
+        ("data y[row], w[col]\ntarget += y * w", 2, 13, "`row` and `col` cannot be combined"),
+        ("data g[row], n[row]\na[g] ~ Flat()\nb[n] ~ Flat()\ntarget += a[n]", 4, 11, "`n` picks from `n`"),
+        ("data n[row]\nb[n] ~ Flat()\ntarget += b[0]", 3, 11, "ambiguous"),
+        ('data g[row]\na[g] ~ Flat()\ntarget += a["c"]', 3, 11, "has no label 'c'"),
+        ("data x[row]\nb[3] ~ Flat()\ntarget += b[x]", 3, 11, "indexes only its own dimension"),
+        ("x = " + "-(" * 200 + "pi" + ")" * 200, 1, 105, "nest at most"),
+    ],
+)
+def test_a_mistake_is_explained_at_its_place(text, line, column, message):
+    with pytest.raises(ModelError, match=message) as caught:
+        bind(Model(text), DATA)
+    assert (caught.value.line, caught.value.column) == (line, column)
+    assert f"Line {line}, column {column}" in str(caught.value)
+    assert text.split("\n")[line - 1][column - 1 :][:10] in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        ("-2 ** 2", -4),
+        ("2 ** -1 ** 2", 0.5),
+        ("1 - 2 - 3 / 4 * 2", -2.5),
+        ("sum(y > 1) + 10 * sum((y >= 1) & (y != 2)) + 100 * sum((y < 2) | (y == 3))", 222),
+        ("sd(y) + mean(y)", 3),
+        ("[1, 0, -1] @ y", -2),
+        ("sum([[1, 2], [3, 4]] @ [[0, 1], [1, 1]], axis=0)[1] + y[0]", 11),
+        ("sum([mu, 2, mu * mu] * y)", 2 + 4 + 12),
+        ("(y[-1] +\n  # a comment\n  y[0])", 4),
+        ("logit(sigmoid(mu)) * pi", 2 * np.pi),
+    ],
+)
+def test_expressions_read_as_in_numpy(expression, value):
+    text = f"data y[row]; mu ~ Flat(); target += 0 * y\ntarget += {expression}"
+    assert filbert.log_density(text, DATA, {"mu": 2})[0] == pytest.approx(value)
+
+
+def test_statements_come_in_any_order_and_names_may_shadow_functions():
+    text = "target ~ Normal(mean, sd)\nmean = mean(target) + μ\nsd = sd(target)\nμ ~ Flat()\ndata target[row]"
+    assert filbert.log_density(text, {"target": [1, 2, 3]}, {"μ": 0})[0] == pytest.approx(-1 - 1.5 * np.log(2 * np.pi))
+
+
+def test_labels_select():
+    text = 'data g[row]\ndim k = ["slope", "level"]\nb[k] ~ Flat()\n'
+    text += 'target += b["level"] * (g == "a") + 10 * sum(b[["slope", "slope"]])'
+    assert filbert.log_density(text, DATA, {"b": {"level": 1, "slope": 0.5}})[0] == 2 + 3 * 10
+
+
+def test_a_model_is_text_a_path_or_a_model(tmp_path):
+    path = tmp_path / "m.model"
+    path.write_bytes("\ufeffx ~ Normal(0, 1)\r\n".encode())
+    for model in path, "x ~ Normal(0, 1)", Model("x ~ Normal(0, 1)"):
+        assert filbert.log_density(model, None, {"x": 1})[1] == {"x": -1}
+    for model, message in (str(path), "pass Path"), (Path("absent.model"), "cannot be read"), (3, "not int"):
+        with pytest.raises(ModelError, match=message):
+            filbert.sample(model)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#" * 100_001,
+        "x[100000, 100000] ~ Normal(0, 1)",
+        "x[20000000] ~ Normal(0, 1)",
+        "x[100000] ~ Normal(0, 1)\ntarget += x[:, None] * x",
+        "x0 ~ Normal(0, 1)\n" + "\n".join(f"x{n + 1} = tanh(x{n})" for n in range(3000)) + "\ntarget += x3000",
+    ],
+    ids=["text", "array", "dimension", "intermediate", "operations"],
+)
+def test_a_model_past_a_limit_is_refused(text):
+    with pytest.raises(filbert.LimitError, match="limit"):
+        filbert.sample(text)
+
+
+def test_damaged_models_give_only_filberts_errors():
+    text = """data y[row], x[row], g[row], n[row] in k
+    s ~ HalfNormal(1) ; a[g] ~ Normal(0, s, lower=-1) ; b[k, 2] ~ Uniform(0, [1, 2])
+    m := a[g] * x[::-1] ** 2 + sum(b[n, :], axis=1) - where(g == "a", b["10", 0], logcdf(Cauchy(0, s), y))
+    log(y) ~ StudentT(3, mu=m, sigma=s) ; target += x @ x[:, None]"""
+    tokens, chooser, accepted = re.findall(r'"\w+"|\w+|\*\*|[:+=]=|\n|\S', text), random.Random(0), 0
+    assert bind(Model(text), DATA).dimension == 7
+    for _ in range(3000):
+        changed = list(tokens)
+        for _ in range(chooser.randint(1, 2)):
+            at = chooser.randrange(len(changed))
+            alike = [token for token in tokens if token[0].isalnum() == changed[at][0].isalnum()]
+            changed[at : at + 1] = chooser.choice(
+                [[], [chooser.choice(tokens)], [chooser.choice(alike)], [chooser.choice(alike)]]
+            )
+        try:
+            accepted += bool(bind(Model(" ".join(changed)), DATA).density_graph)
+        except filbert.FilbertError:
+            continue
+    assert accepted > 50

@@ -1,0 +1,132 @@
+import json
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import filbert
+from filbert.core.trace_io import to_json, to_netcdf, write_trace
+from tests.support.statistics import sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
+
+MODEL = """
+data earn[house], basement[house], county[house], scale
+mu ~ Normal(0, scale)
+alpha[county] ~ Normal(mu, 1)
+L[county, county] ~ Normal(0, 1)
+draw[2] ~ Normal(0, 1)
+shift := alpha - mu
+log(earn) ~ Normal(alpha[county] + draw[0] * basement, 1)
+"""
+DATA = pd.DataFrame(
+    {"earn": [1.0, 2, 3, 4], "basement": [True, False, True, True], "county": ["Öst", "=b", "Öst", "c"], "scale": 2},
+    index=[7, 5, 9, 11],
+)
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return sample(MODEL, DATA, log_likelihood=True)
+
+
+def test_groups_names_and_coordinates(trace):
+    assert set(trace.children) == {"posterior", "sample_stats", "observed_data", "constant_data", "log_likelihood"}
+    posterior = trace["posterior"]
+    assert {name: variable.dims[2:] for name, variable in posterior.data_vars.items()} == {
+        "mu": (),
+        "alpha": ("county",),
+        "L": ("county", "county_2"),
+        "draw_": ("draw_dim_0",),
+        "shift": ("county",),
+    }
+    assert posterior["county"].to_numpy().tolist() == posterior["county_2"].to_numpy().tolist() == ["=b", "c", "Öst"]
+    np.testing.assert_allclose(posterior["shift"], posterior["alpha"] - posterior["mu"])
+    assert set(trace["sample_stats"].data_vars) == {
+        "diverging",
+        "energy",
+        "reached_max_treedepth",
+        "lp",
+        "acceptance_rate",
+        "step_size",
+        "tree_depth",
+        "n_steps",
+    }
+    assert trace["sample_stats"]["diverging"].dtype == bool
+    assert trace["constant_data"]["county_label"].to_numpy().tolist() == DATA["county"].tolist()
+    assert trace["observed_data"]["log_earn"].to_series().equals(np.log(DATA["earn"]))
+    assert all(type(value) in (str, int, float) for value in trace.attrs.values())
+    assert {
+        "seed": 1,
+        "device": "cpu",
+        "precision": "f64",
+        "inference_library_version": filbert.__version__,
+    }.items() <= trace.attrs.items()
+
+
+def test_the_log_likelihood_is_pointwise(trace):
+    posterior = trace["posterior"]
+    mean = (
+        posterior["alpha"].sel(county=DATA["county"].tolist()).to_numpy()
+        + posterior["draw_"].to_numpy()[..., :1] * DATA["basement"].to_numpy()
+    )
+    np.testing.assert_allclose(
+        trace["log_likelihood"]["log_earn"], stats.norm.logpdf(np.log(DATA["earn"]), mean), 1e-12
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_takes_the_trace_as_it_is(trace):
+    table = filbert.summary(trace)
+    assert len(table) == 18
+    pd.testing.assert_frame_equal(table, az.summary(trace, round_to="none"), check_frame_type=False)
+    assert az.loo(trace).n_data_points == 4
+    assert az.diagnose(trace, show_diagnostics=False) is False
+
+
+def test_var_names_chooses_what_is_stored():
+    assert list(sample(MODEL, DATA, var_names=["shift"], draws=5)["posterior"].data_vars) == ["shift"]
+    with pytest.raises(filbert.SettingsError, match="Did you mean `alpha`"):
+        sample(MODEL, DATA, var_names=["alfa"])
+
+
+def test_every_form_reads_back_whole(tmp_path):
+    model = "data day[row]\nx[day] ~ Normal(0, 1)\nodd := [log(-1 - x ** 2), exp(1e3 + x), -exp(1e3 + x)]"
+    trace = sample(model, {"day": pd.to_datetime(["2024-01-31", "2023-12-01"])}, draws=5)
+    for name in "trace.nc", "trace.json":
+        write_trace(trace, tmp_path / name)
+    parsed = json.loads(to_json(trace), parse_constant=pytest.fail)
+    assert [row[0] for row in parsed["posterior"]["data_vars"]["odd"]["data"][0][0]] == ["NaN", "Infinity", "-Infinity"]
+    for source in tmp_path / "trace.nc", str(tmp_path / "trace.json"), to_netcdf(trace), to_json(trace), parsed:
+        again = filbert.read_trace(source)
+        xr.testing.assert_identical(again, trace)
+        assert again["sample_stats"]["diverging"].dtype == bool
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["trace.json", "trace.nc"]
+
+
+def test_labels_survive_both_formats(trace):
+    for source in to_netcdf(trace), to_json(trace):
+        xr.testing.assert_identical(filbert.read_trace(source), trace)
+    assert xr.Dataset.from_dict(json.loads(to_json(trace))["posterior"]).equals(trace["posterior"].to_dataset())
+
+
+@pytest.mark.parametrize("source", [b"", b"[1]", b"\x89HDF\r\n", {"posterior": 3}, "absent.nc"])
+def test_what_is_no_trace_is_refused(source):
+    with pytest.raises(filbert.TraceError):
+        filbert.read_trace(source)
+
+
+def test_the_diagnosis_names_each_problem(trace):
+    assert filbert.diagnose(trace) == []
+    with pytest.warns(filbert.SamplingWarning, match="diverged"):
+        funnel = sample("s ~ Normal(0, 3)\nx[9] ~ Normal(0, exp(s / 2))\ntarget += where(s < -1, -inf, 0)", draws=200)
+    assert "diverged" in filbert.diagnose(funnel)[0]
+    with pytest.warns(filbert.SamplingWarning, match="depth limit"):
+        ridge = sample("a ~ Normal(0, 100)\nb ~ Normal(a, 0.01)", max_tree_depth=3)
+    findings = " ".join(filbert.diagnose(ridge))
+    for words in "depth limit", "R-hat is above 1.01 for", "effective sample size is below 400 for":
+        assert words in findings
+    assert "one chain" in filbert.diagnose(sample("x ~ Normal(0, 1)", chains=1))[-1]
