@@ -26,7 +26,7 @@ HINTS = {
 
 
 class _JoinLines(PostLex):
-    always_accept = ("_END",)
+    always_accept = ("_END", "NAME")
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[Token] = []

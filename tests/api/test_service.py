@@ -110,7 +110,8 @@ def test_a_key_guards_everything_but_the_health_check():
 
 def test_a_busy_service_says_so_and_an_abandoned_run_stops():
     endless = json.dumps(BODY | {"tune": 10**9}).encode()
-    head = f"POST /v1/sample HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(endless)}\r\n\r\n"
+    head = "POST /v1/sample HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head += f"Content-Length: {len(endless)}\r\n\r\n"
 
     def wait_for(status):
         """A bad model takes no time, and shows whether there is room."""
