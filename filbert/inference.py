@@ -6,13 +6,14 @@ import os
 import secrets
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from filbert.core.errors import DeviceError, SamplingWarning, SettingsError
+from filbert.core.errors import DeviceError, PrecisionError, SamplingWarning, SettingsError
 from filbert.core.settings import Placement, Settings
 from filbert.cpu.device import cpu_device
 from filbert.gpu.registry import vulkan_devices
@@ -25,12 +26,13 @@ from filbert.models.model import Model, as_model
 from filbert.models.points import pack
 from filbert.models.shapes import describe_shape
 from filbert.sampler.diagnosis import depth_advice, divergence_advice
-from filbert.sampler.memory import Needs, format_bytes, memory_needs, require_room
-from filbert.sampler.plan import choose_device, choose_plan, choose_precision
+from filbert.sampler.estimate import Workload
+from filbert.sampler.memory import Needs, memory_needs, require_room
+from filbert.sampler.plan import Plan, plan_sampling, plan_steps
 from filbert.sampler.run import Run, run_chains
 from filbert.sampler.start import require_samplable
 from filbert.sampler.stepper import Stepper
-from filbert.sampler.trace import build_trace
+from filbert.sampler.trace import build_trace, stored_nodes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -45,21 +47,34 @@ def sample(model: ModelSource, data: DataSource = None, **options: Any) -> xr.Da
     """
     settings = Settings.of(options)
     bound = bind(as_model(model), data, settings.coords)
-    run = sample_bound(bound, settings)
+    run = sample_bound(bound, settings, prepare(bound, settings)[0])
     for message in _warnings(run, settings):
         warnings.warn(message, SamplingWarning, stacklevel=2)
     return build_trace(bound, settings, run)
 
 
-def sample_bound(bound: BoundModel, settings: Settings, cancelled: threading.Event | None = None) -> Run:
+def prepare(bound: BoundModel, settings: Settings) -> tuple[Plan, Needs]:
+    """Check that a run is possible, and choose its plan."""
     require_samplable(bound)
-    require_room(memory_needs(bound, settings))
+    scalars = sum(node.size for nodes in stored_nodes(bound, settings).values() for node in nodes.values())
+    work = Workload.of(bound, settings.chains)
+    plan = plan_sampling(work, settings)
+    needs = memory_needs(work, settings, scalars, plan.info, plan.tree, plan.precision)
+    require_room(needs, plan.info)
+    return plan, needs
+
+
+def sample_bound(bound: BoundModel, settings: Settings, plan: Plan, cancelled: threading.Event | None = None) -> Run:
+    """If the plan's own choice of precision fails its check, the run starts again in f64."""
+    seed = secrets.randbits(63) if settings.seed is None else settings.seed
+    try:
+        return run_chains(bound, settings, seed, plan, cancelled)
+    except PrecisionError:
+        if settings.precision != "auto":
+            raise
+    plan, _ = prepare(bound, settings.model_copy(update={"precision": "f64"}))
     return run_chains(
-        bound,
-        settings,
-        secrets.randbits(63) if settings.seed is None else settings.seed,
-        choose_plan(settings),
-        cancelled,
+        bound, settings, seed, replace(plan, reason=f"`mixed` failed its check. {plan.reason}"), cancelled
     )
 
 
@@ -81,9 +96,7 @@ def describe(model: ModelSource, data: DataSource, settings: Settings) -> str:
     if data is None and parsed.data:
         return f"The model is valid.\nData: {', '.join(parsed.data)}\nParameters: {', '.join(parsed.parameters)}"
     bound = bind(parsed, data, settings.coords)
-    require_samplable(bound)
-    needs, plan = memory_needs(bound, settings), choose_plan(settings)
-    require_room(needs)
+    plan, needs = prepare(bound, settings)
 
     def listing(nodes: Mapping[str, Node]) -> str:
         return (
@@ -98,9 +111,9 @@ def describe(model: ModelSource, data: DataSource, settings: Settings) -> str:
         f"Parameters: {listing({name: item.value for name, item in bound.parameters.items()})} "
         f"({bound.dimension:,} in all)",
         f"Observed: {listing({name: item.value for name, item in bound.observations.items()})}",
-        f"Plan: device {plan.device.info.id}, schedule {plan.schedule}, tree {plan.tree}, precision "
-        f"{plan.precision.label}",
-        f"Memory: {format_bytes(needs.host)}, with {format_bytes(needs.trace)} for the trace",
+        f"Plan: {plan}",
+        f"Reason: {plan.reason}",
+        f"Memory: {needs}",
     ]
     return "\n".join(lines)
 
@@ -111,22 +124,21 @@ def log_density(
     values: Mapping[str, ArrayLike],
     *,
     unconstrained: bool = False,
-    device: str = "auto",
-    precision: str = "auto",
-    coords: Mapping[str, Sequence[Any]] | None = None,
+    **placement: Any,
 ) -> tuple[float, dict[str, NDArray[Any]]]:
     """The log density at the parameters' `values`, with all its constants, and its gradient by parameter.
 
     The values lie within their bounds, and no Jacobian is added. With `unconstrained`, they are on the real
-    line, and the density is the one that the sampler sees.
+    line, and the density is the one that the sampler sees. It takes `device`, `schedule`, `precision` and `coords`.
     """
-    options = Placement.of({"device": device, "precision": precision, "coords": coords or {}})
+    options = Placement.of(placement)
     bound = bind(as_model(model), data, options.coords, constrained=not unconstrained)
     point = pack(bound, values)
     if missing := [f"`{name}`" for name in bound.parameters if name not in values]:
         raise SettingsError(f"Every parameter needs a value, and there is none for {', '.join(missing)}.")
+    plan = plan_steps(Workload.of(bound, 1), options, steps=1)
     value, *slopes = evaluate(
-        [bound.log_density, *bound.gradients], point[None], choose_device(options), choose_precision(options)
+        [bound.log_density, *bound.gradients], point[None], plan.device, plan.precision, plan.schedule
     )
     return float(value[0]), {name: slope[0, ...] for name, slope in zip(bound.parameters, slopes, strict=True)}
 
@@ -149,16 +161,15 @@ def leapfrog(
     steps: int,
     *,
     inverse_metric: ArrayLike | Mapping[str, ArrayLike] = 1.0,
-    device: str = "auto",
-    precision: str = "auto",
-    coords: Mapping[str, Sequence[Any]] | None = None,
+    **placement: Any,
 ) -> Steps:
     """Take `steps` leapfrog steps on the unconstrained scale, in fused dispatches.
 
     A vector holds the parameters in the order of the model's text, each in C order, or is a mapping by name.
     A matrix has one start in each row. `inverse_metric` is a diagonal, and a negative `step_size` goes back.
+    It takes `device`, `schedule`, `precision` and `coords`.
     """
-    options = Placement.of({"device": device, "precision": precision, "coords": coords or {}})
+    options = Placement.of(placement)
     bound = bind(as_model(model), data, options.coords)
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise SettingsError(f"`steps` must be a whole number, 1 or more, not {steps!r}.")
@@ -174,10 +185,9 @@ def leapfrog(
         _numbers(bound, "step_size", step_size, start.shape[:-1]),
     )
     size = 8 * len(starts) * int(steps) * (3 * bound.dimension + 1)
-    require_room(Needs(size, size))
-    stepper = Stepper(
-        bound.density_graph, bound.dimension, len(starts), choose_device(options), choose_precision(options)
-    )
+    plan = plan_steps(Workload.of(bound, len(starts)), options, int(steps))
+    require_room(Needs(size, size), plan.info)
+    stepper = Stepper(bound.density_graph, bound.dimension, len(starts), plan)
     results = stepper.integrate(starts, momenta, metric, sizes, int(steps))
     return Steps(*(result if start.ndim == 2 else result[0] for result in results))
 

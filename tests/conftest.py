@@ -3,6 +3,8 @@
 import json
 import os
 import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from filbert.core.errors import DeviceError
 from filbert.cpu.device import cpu_device
 from filbert.gpu.registry import open_vulkan
+from filbert.kernel.device import Device
 
 LAYER = "VK_LAYER_KHRONOS_validation"
 SCRATCH = tempfile.TemporaryDirectory(prefix="filbert-tests-")
@@ -29,6 +32,27 @@ def pytest_configure():
             "khronos_validation.enables = VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT\n"
         )
         os.environ |= {"VK_INSTANCE_LAYERS": LAYER, "VK_LAYER_SETTINGS_PATH": str(settings)}
+
+
+@dataclass(frozen=True)
+class Place:
+    device: Device
+    schedule: str
+
+    @property
+    def options(self):
+        return {"device": self.device.info.id, "schedule": self.schedule}
+
+    @property
+    def is_software(self):
+        return self.device.info.kind == "software"
+
+
+@contextmanager
+def dispatching(device):
+    before = device.counters.dispatches
+    yield device
+    assert device.counters.dispatches > before
 
 
 def unavailable(reason):
@@ -61,10 +85,16 @@ def lavapipe(vulkan):
     return vulkan
 
 
+@pytest.fixture(params=["cpu", "vulkan-group", "vulkan-grid", "vulkan-lane"])
+def place(request):
+    """The options for each schedule. A test that takes it must really dispatch there."""
+    kind, _, schedule = request.param.partition("-")
+    with dispatching(cpu_device() if kind == "cpu" else request.getfixturevalue("vulkan")) as device:
+        yield Place(device, schedule or "cpu")
+
+
 @pytest.fixture(params=["cpu", "vulkan"])
 def device(request):
     """Each back end. A test that takes it must really dispatch there."""
-    chosen = cpu_device() if request.param == "cpu" else request.getfixturevalue("vulkan")
-    before = chosen.counters.dispatches
-    yield chosen
-    assert chosen.counters.dispatches > before
+    with dispatching(cpu_device() if request.param == "cpu" else request.getfixturevalue("vulkan")) as chosen:
+        yield chosen

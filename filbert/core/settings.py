@@ -44,8 +44,10 @@ class Placement(Options):
 
     device: str = Field("auto", pattern=r"^(auto|cpu|vulkan(:[0-9]+)?)$")
     """`auto`, `cpu`, `vulkan` or `vulkan:N`."""
-    precision: Literal["auto", "f64", "f32"] = "auto"
-    """The arithmetic. `f32` is checked against `f64`, and is an error where it is too coarse."""
+    schedule: Literal["auto", "cpu", "lane", "group", "grid"] = "auto"
+    """What serves a chain: the `cpu`, or on a GPU one thread (`lane`), a workgroup (`group`) or all of it (`grid`)."""
+    precision: Literal["auto", "f64", "mixed", "f32"] = "auto"
+    """`mixed` computes each row in f32. It and `f32` are checked against `f64` in warm-up."""
     coords: dict[str, Labels] = {}
     """Labels for dimensions, by name."""
 
@@ -81,10 +83,13 @@ class Settings(Placement):
     """Store the warm-up draws too."""
     tree: Literal["auto", "host", "device"] = "auto"
     """Where trees are built: by the `host`, from chains of K steps, or on the `device`, beside the gradient."""
-    schedule: Literal["auto", "cpu", "group"] = "auto"
-    """How a chain's work is spread over the device."""
     progress: bool = True
     """Show progress on standard error."""
+
+    @property
+    def kept_rows(self) -> tuple[int, int]:
+        """How many draws a chain stores from warm-up, and after it."""
+        return self.tune * self.save_warmup, self.draws // self.thin
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

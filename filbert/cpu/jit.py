@@ -1,4 +1,4 @@
-"""Turning LLVM IR into a function of this process, through the cache on disk."""
+"""Turning LLVM IR into functions of this process, through the cache on disk."""
 
 import ctypes
 import functools
@@ -27,10 +27,12 @@ class Processor:
 
 
 @dataclass(frozen=True)
-class Function:
-    call: Callable[[bytes, int, int, int], None]
+class Library:
     was_compiled: bool
     engine: Any  # owns the code
+
+    def function(self, name: str) -> Callable[[bytes, int, int, int], None]:
+        return ENTRY(self.engine.get_function_address(name))
 
 
 @functools.cache
@@ -39,11 +41,12 @@ def host_processor() -> Processor:
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
     # Two 128-bit registers act as one vector where there is nothing wider, which hides their latency.
-    target = Target(512, cheap_masks=True) if features.get("avx512vl") else Target(256, cheap_masks=False)
+    is_wide = bool(features.get("avx512vl"))
+    target = Target(512 if is_wide else 256, cheap_masks=is_wide, is_x86="sse2" in features)
     return Processor(llvm.get_host_cpu_name(), features.flatten(), target)
 
 
-def load_function(source: str, processor: Processor) -> Function:
+def load_library(source: str, processor: Processor) -> Library:
     key = (source, llvmlite.__version__, llvm.get_process_triple(), processor.name, processor.features)
     path = cache.entry_path("o", *(part.encode() for part in key))
     cached = cache.read_entry(path)
@@ -54,7 +57,7 @@ def load_function(source: str, processor: Processor) -> Function:
         engine.finalize_object()
     if not cached:
         cache.write_entry(path, code)
-    return Function(ENTRY(engine.get_function_address("main")), not cached, engine)
+    return Library(not cached, engine)
 
 
 def _machine(processor: Processor) -> Any:

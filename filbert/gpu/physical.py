@@ -1,7 +1,7 @@
 """The Vulkan instance, and what its devices can do."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import vulkan as vk
@@ -10,9 +10,11 @@ from filbert.core.errors import DeviceError
 from filbert.gpu.calls import reporting
 from filbert.kernel.device import DeviceInfo
 from filbert.kernel.ir import Type
-from filbert.kernel.schedules.group import GroupLimits
+from filbert.kernel.schedules.dispatch import Limits
 
 KINDS = ("other", "integrated", "discrete", "virtual", "software")
+GUESSED_UNITS = {"discrete": 24, "virtual": 24}
+SOFTWARE_BLOCK_TILES = 64
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
 PORTABILITY = "VK_KHR_portability_enumeration"
 
@@ -27,7 +29,7 @@ class MemoryType:
 class PhysicalDevice:
     handle: Any
     info: DeviceInfo
-    limits: GroupLimits
+    limits: Limits
     queue_family: int
     memory_types: tuple[MemoryType, ...]
     extensions: frozenset[str]
@@ -95,6 +97,7 @@ def _describe(handle: Any, number: int) -> PhysicalDevice:
     memory_types = tuple(MemoryType(type.propertyFlags, memory.memoryHeaps[type.heapIndex].size) for type in types)
     limits = basic.limits
     width = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+    units, fast_f64 = _compute_units(handle, extensions, KINDS[basic.deviceType])
     info = DeviceInfo(
         id=f"vulkan:{number}",
         name=basic.deviceName,
@@ -106,11 +109,15 @@ def _describe(handle: Any, number: int) -> PhysicalDevice:
         subgroup_size=core11.subgroupSize,
         max_threads=width,
         shared_bytes=limits.maxComputeSharedMemorySize,
+        compute_units=units,
+        fast_f64=fast_f64,
         driver=" ".join(
             vk.ffi.string(text).decode(errors="replace") for text in (core12.driverName, core12.driverInfo)
         ),
         missing=tuple(name for name, present in needs.items() if not present),
     )
+    smallest = sizes.minSubgroupSize or core11.subgroupSize
+    scheduling = Limits(width, core11.subgroupSize, smallest, info.shared_bytes, units)
     preserves = {
         Type.F32: core12.shaderSignedZeroInfNanPreserveFloat32,
         Type.F64: core12.shaderSignedZeroInfNanPreserveFloat64,
@@ -118,7 +125,7 @@ def _describe(handle: Any, number: int) -> PhysicalDevice:
     return PhysicalDevice(
         handle=handle,
         info=info,
-        limits=GroupLimits(width, sizes.minSubgroupSize or core11.subgroupSize, info.shared_bytes),
+        limits=replace(scheduling, max_block_tiles=SOFTWARE_BLOCK_TILES) if info.kind == "software" else scheduling,
         queue_family=compute[0] if compute else -1,
         memory_types=memory_types,
         extensions=extensions,
@@ -129,6 +136,22 @@ def _describe(handle: Any, number: int) -> PhysicalDevice:
         device_id=basic.deviceID,
         cache_uuid=bytes(vk.ffi.buffer(basic.obj.pipelineCacheUUID)),
     )
+
+
+def _compute_units(handle: Any, extensions: frozenset[str], kind: str) -> tuple[int, bool]:
+    """Their number, and whether they are quick at f64. Core Vulkan tells neither."""
+    query = functools.partial(_query, vk.vkGetPhysicalDeviceProperties2, handle, vk.VkPhysicalDeviceProperties2)
+    if "VK_NV_shader_sm_builtins" in extensions:
+        cores = query(vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV())
+        # Of NVIDIA's large chips, only those for data centres hold 64 warps on a multiprocessor.
+        return cores.shaderSMCount, cores.shaderWarpsPerSM == 64 and cores.shaderSMCount >= 56
+    if "VK_AMD_shader_core_properties" in extensions:
+        cores = query(vk.VkPhysicalDeviceShaderCorePropertiesAMD())
+        # Each has half the lanes of an NVIDIA multiprocessor.
+        return max(
+            cores.shaderEngineCount * cores.shaderArraysPerEngineCount * cores.computeUnitsPerShaderArray // 2, 1
+        ), False
+    return GUESSED_UNITS.get(kind, 4), False
 
 
 def create_device(physical: PhysicalDevice) -> Any:

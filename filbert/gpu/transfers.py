@@ -49,10 +49,10 @@ def _batches(pairs: Sequence[tuple[Buffer, NDArray[Any]]]) -> Iterator[list[_Pie
     batch: list[_Piece] = []
     used = 0
     for buffer, elements in pairs:
-        width, done = buffer.type.bytes, 0
+        width, done, start = buffer.type.bytes, 0, buffer.address - buffer.allocation.address
         while done < buffer.size:
             count = min(buffer.size - done, (STAGING_BYTES - used) // width)
-            batch.append(_Piece(buffer, elements[done : done + count], done * width, used, count * width))
+            batch.append(_Piece(buffer, elements[done : done + count], start + done * width, used, count * width))
             done += count
             used += -(-count * width // ALIGNMENT) * ALIGNMENT
             if used == STAGING_BYTES:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.graph.feeds import Feed, make_feeds, upload_feeds
+from filbert.graph.feeds import Feed, feed_arguments
 from filbert.graph.graph import Graph, Output
 from filbert.graph.lowering import Lowering
 from filbert.graph.node import Node
@@ -48,7 +48,7 @@ class Compiled:
 
     def arguments(self, graph: Graph, device: Device) -> dict[str, Any]:
         """The graph's own arguments, with its data on the device."""
-        return upload_feeds(make_feeds(self.feeds, graph), device)
+        return feed_arguments(self.feeds, graph, device)
 
 
 _lock = threading.Lock()
@@ -87,15 +87,18 @@ def _evaluate(density: Callable[..., Any], count: int, points: Row[float]) -> No
 
 
 def evaluate(
-    nodes: Sequence[Node], points: NDArray[Any], device: Device, precision: Precision = Precision.F64
+    nodes: Sequence[Node],
+    points: NDArray[Any],
+    device: Device,
+    precision: Precision = Precision.F64,
+    schedule: str | None = None,
 ) -> list[NDArray[Any]]:
     """Each node's value at each row of `points`, with the points on the first axis."""
     graph, real = Graph([Output.at(node, target) for target, node in enumerate(nodes)]), precision.real
     compiled = compile_graph(_evaluate, graph, precision, count=len(nodes))
     targets = {f"target{number}": device.allocate(real, len(points), node.size) for number, node in enumerate(nodes)}
     (source,) = device.put([points.astype(real.dtype, copy=False)])
-    device.prepare(
-        compiled.program, len(points), {**compiled.arguments(graph, device), **targets, "points": source}
-    ).run()
+    arguments = {**compiled.arguments(graph, device), **targets, "points": source}
+    device.prepare(compiled.program, len(points), arguments, schedule).run()
     values = device.read(list(targets.values()))
     return [np.reshape(value, (len(points), *node.lengths)) for value, node in zip(values, nodes, strict=True)]

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.cpu.launch import thread_pool
 from filbert.graph.graph import Graph
 from filbert.graph.ordering import TILE, Ordering
-from filbert.kernel.device import Device
+from filbert.kernel.device import Buffer, Device
 from filbert.kernel.ir import Type
 
 PREFIX = "graph"
-TILING_ROWS = 2**14  # are rearranged at a time, which keeps the copy in cache
+SLAB_ELEMENTS = 2**22  # are uploaded at a time
+PIECE_TILES = 160  # are rearranged by one thread at a time
 
 
 class Source:
@@ -68,17 +70,40 @@ class Values:
 class Tiles(Values):
     """A matrix in tiles of rows, each stored column by column."""
 
-    def make(self, source: Source) -> NDArray[Any]:
-        matrix = source.value(self.node)
+    def make(self, source: Source) -> TiledMatrix:
         rows = None if self.order is None else source.ordering(self.order).row_of_slot
-        count, width = len(matrix if rows is None else rows), matrix.shape[1]
-        tiles = np.empty((-(-count // TILE), width, TILE), self.type.dtype)
-        for start in range(0, count, TILING_ROWS):
-            part = slice(start, start + TILING_ROWS)
-            block = matrix[part] if rows is None else matrix[rows[part]]
-            block = np.pad(block, ((0, -len(block) % TILE), (0, 0))) if len(block) % TILE else block
-            tiles[start // TILE :][: len(block) // TILE] = block.reshape(-1, TILE, width).transpose(0, 2, 1)
-        return tiles.reshape(-1)
+        return TiledMatrix(source.value(self.node), rows, self.type)
+
+
+@dataclass(frozen=True)
+class TiledMatrix:
+    """It is rearranged on its way to the device, so that the host never holds a second copy."""
+
+    matrix: NDArray[Any]
+    rows: NDArray[Any] | None
+    type: Type
+
+    def put(self, device: Device) -> Buffer:
+        width = self.matrix.shape[1]
+        count = -(-len(self.matrix if self.rows is None else self.rows) // TILE)
+        buffer, slab_tiles = device.allocate(self.type, 1, count * width * TILE), SLAB_ELEMENTS // (width * TILE)
+        spare = np.empty(min(count, slab_tiles) * width * TILE * (buffer.host is None), self.type.dtype)
+        for first in range(0, count, slab_tiles):
+            part = buffer.part(first * width * TILE, min(slab_tiles, count - first) * width * TILE)
+            slab = (spare[: part.size] if part.host is None else part.host).reshape(-1, width, TILE)
+            pieces = [(first + start, slab[start : start + PIECE_TILES]) for start in range(0, len(slab), PIECE_TILES)]
+            list((thread_pool().map if len(pieces) > 1 else map)(self._fill, pieces))
+            if part.host is None:
+                device.upload([(part, slab)])
+        return buffer
+
+    def _fill(self, piece: tuple[int, NDArray[Any]]) -> None:
+        first, tiles = piece
+        span = slice(first * TILE, (first + len(tiles)) * TILE)
+        block = self.matrix[span] if self.rows is None else self.matrix[self.rows[span]]
+        block = np.pad(block, ((0, -len(block) % TILE), (0, 0))) if len(block) % TILE else block
+        with np.errstate(over="ignore"):
+            tiles[:] = block.reshape(len(tiles), TILE, -1).transpose(0, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -105,13 +130,12 @@ class SlotMap:
 type Feed = Length | Values | OrderingPart | SlotMap
 
 
-def make_feeds(feeds: Mapping[Feed, str], graph: Graph) -> dict[str, Any]:
-    """The numbers and host arrays for a graph, by name."""
-    source = Source(graph)
-    return {name: feed.make(source) for feed, name in feeds.items()}
-
-
-def upload_feeds(values: Mapping[str, Any], device: Device) -> dict[str, Any]:
+def feed_arguments(feeds: Mapping[Feed, str], graph: Graph, device: Device) -> dict[str, Any]:
     """The arguments to add to a launch on `device`."""
+    source = Source(graph)
+    values = {name: feed.make(source) for feed, name in feeds.items()}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    return {PREFIX: {**values, **dict(zip(arrays, device.put(list(arrays.values())), strict=True))}}
+    values |= dict(zip(arrays, device.put(list(arrays.values())), strict=True))
+    return {
+        PREFIX: {name: value.put(device) if isinstance(value, TiledMatrix) else value for name, value in values.items()}
+    }

@@ -15,7 +15,7 @@ type Task = Node | Output
 
 # Recomputing a node is cheaper than storing and loading it, up to about this many operations.
 RECOMPUTE_COST = 6
-COSTS = {Kind.TAKE: 4, Kind.MATVEC: 32}
+GATHER_COST = 4
 
 
 @dataclass
@@ -26,6 +26,19 @@ class Stage:
     tasks: list[Task]
     scatter: Node | None
     shared: list[Node] = field(default_factory=list)  # stored, because a later stage would recompute them
+    computed: list[Node] = field(default_factory=list)  # for each element, with the scalars that they use
+    loaded: list[Node] = field(default_factory=list)  # from earlier stages
+
+    @property
+    def is_rows(self) -> bool:
+        return any(axis.holds_rows for axis in self.shape)
+
+
+def own_cost(node: Node) -> int:
+    """Operations for one element, without those of its operands."""
+    if node.kind is Kind.ELEMENTWISE:
+        return OPERATIONS[node.detail].cost
+    return int(node.detail) if node.kind is Kind.MATVEC else GATHER_COST if node.kind is Kind.TAKE else 0
 
 
 def is_reduction(node: Task) -> bool:
@@ -105,8 +118,7 @@ def _dependencies(graph: Graph) -> dict[Task, frozenset[Task]]:
 def _share(graph: Graph, stages: list[Stage]) -> None:
     cost: dict[Node, int] = {}
     for node in graph.nodes:
-        own = OPERATIONS[node.detail].cost if node.kind is Kind.ELEMENTWISE else COSTS.get(node.kind, 0)
-        cost[node] = own + sum(cost[operand] for operand in inline_operands(node)) if node.shape else 0
+        cost[node] = own_cost(node) + sum(cost[operand] for operand in inline_operands(node)) if node.shape else 0
     first_stage: dict[Node, Stage] = {}
     stored: set[Task] = set()
 
@@ -119,4 +131,5 @@ def _share(graph: Graph, stages: list[Stage]) -> None:
     for stage in stages:
         for node in in_order(map(term, stage.tasks), computed_operands):
             first_stage.setdefault(node, stage)
+            (stage.loaded if node in stored and node.shape else stage.computed).append(node)
         stored.update(stage.tasks)

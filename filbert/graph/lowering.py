@@ -175,9 +175,8 @@ class Lowering:
     # Stages
 
     def stage(self, stage: Stage) -> None:
-        is_rows = any(axis.holds_rows for axis in stage.shape)
         place = _Place(
-            self.row_type if is_rows else self.builder.real,
+            self.row_type if stage.is_rows else self.builder.real,
             self.graph.numbers[stage.scatter] if stage.scatter else None,
         )
         nodes = in_order(map(term, stage.tasks), lambda node: self.pending(node, place) if node.shape else ())

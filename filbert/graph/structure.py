@@ -11,6 +11,7 @@ from filbert.graph.node import Axis, Kind, Node, Shape, constant, data, index_da
 
 # A known matrix up to this wide is unrolled along its rows, so that its product and adjoint share one pass.
 MAX_UNROLLED_WIDTH = 64
+PRODUCT_ROWS = 4096
 
 
 def scalar_factor(node: Node) -> tuple[Node, Node]:
@@ -111,8 +112,15 @@ def scatter(values: Node, index: Node, shape: Shape) -> Node:
 def matvec(matrix: Node, vector: Node) -> Node:
     width = matrix.lengths[1]
     if matrix.kind is Kind.DATA and width <= MAX_UNROLLED_WIDTH:
-        return make(Kind.MATVEC, matrix.shape[:1], (matrix, vector), width, np.matmul)
+        return make(Kind.MATVEC, matrix.shape[:1], (matrix, vector), width, _product_by_rows)
     return total(matrix * broadcast(vector, matrix.shape, (1,)), [1])
+
+
+def _product_by_rows(matrix: NDArray[Any], vector: NDArray[Any]) -> NDArray[Any]:
+    """In f64, with no f64 copy of a whole f32 matrix."""
+    return np.concatenate(
+        [matrix[start : start + PRODUCT_ROWS] @ vector for start in range(0, len(matrix), PRODUCT_ROWS)]
+    )
 
 
 def vecmat(matrix: Node, vector: Node) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,14 @@ class Stride:
     array: ir.Array
 
 
-type Field = Address | Stride | ir.Argument
+@dataclass(frozen=True)
+class Step:
+    """The number of elements from one element of a row to the next."""
+
+    array: ir.Array
+
+
+type Field = Address | Stride | Step | ir.Argument
 
 
 def field_type(field: Field) -> Type:
@@ -37,13 +44,16 @@ def field_type(field: Field) -> Type:
 
 
 class Layout:
-    """The byte offset of every argument that a program uses."""
+    """The byte offset of every argument that some programs use."""
 
-    def __init__(self, program: ir.Program) -> None:
-        self.arrays = [array for array in ir.arrays(program.body) if array.space is not Space.WORKGROUP]
-        used = (value for statement in ir.walk(program.body) for value in ir.operands(statement))
+    def __init__(self, programs: Sequence[ir.Program]) -> None:
+        body = [statement for program in programs for statement in program.body]
+        self.arrays = [array for array in ir.arrays(body) if array.space is not Space.WORKGROUP]
+        self.interleaves = any(isinstance(statement, ir.Serve) and statement.interleaved for statement in ir.walk(body))
+        used = (value for statement in ir.walk(body) for value in ir.operands(statement))
         fields: list[Field] = [*map(Address, self.arrays)]
-        fields += [Stride(array) for array in self.arrays if array.space is not Space.COMMON]
+        kinds = (Stride, Step) if self.interleaves else (Stride,)
+        fields += [kind(array) for array in self.arrays if array.space is not Space.COMMON for kind in kinds]
         fields += dict.fromkeys(value for value in used if isinstance(value, ir.Argument))
         self.offsets: dict[Field, int] = {}
         self.size = 0
@@ -67,7 +77,9 @@ class Layout:
                 case Address(array):
                     yield buffers[array].address
                 case Stride(array):
-                    yield row_length(array, buffers[array])
+                    yield 1 if buffers[array].interleaved else buffers[array].length
+                case Step(array):
+                    yield buffers[array].rows if buffers[array].interleaved else 1
                 case _:
                     yield lengths[field] if field in lengths else look_up(arguments, field.name)
 

@@ -85,8 +85,8 @@ class Builder:
         length = self.argument(f"{name}.length", Type.I32)
         return self.whole(self._arrays.setdefault(name, ir.Array(name, type, space, length)))
 
-    def temporary(self, type: Type, length: Value) -> ir.View:
-        name = f"temporary{len(self._arrays)}"
+    def temporary(self, type: Type, length: Value, name: str | None = None) -> ir.View:
+        name = name or f"temporary{len(self._arrays)}"
         self._arrays[name] = ir.Array(name, type, ir.Space.TEMPORARY, length)
         return self.whole(self._arrays[name])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -36,6 +36,8 @@ class DeviceInfo:
     subgroup_size: int  # on the CPU, the f64 lanes of a vector
     max_threads: int  # of a workgroup, or of the process
     shared_bytes: int = 0
+    compute_units: int = 1  # a guess, where the driver does not say
+    fast_f64: bool = True  # most GPUs take 16 to 64 times longer than for f32
     driver: str = ""
     missing: tuple[str, ...] = ()  # features without which Filbert cannot use it
 
@@ -63,6 +65,7 @@ class Buffer:
     address: int
     host: NDArray[Any] | None = None
     allocation: Any = None
+    interleaved: bool = False  # the memory holds the transpose, so that the lane schedule reads rows side by side
 
     @property
     def size(self) -> int:
@@ -71,6 +74,11 @@ class Buffer:
     @property
     def bytes(self) -> int:
         return self.size * self.type.bytes
+
+    def part(self, start: int, length: int) -> Buffer:
+        """Some of the elements, as one row."""
+        host = None if self.host is None else self.host.reshape(1, -1)[:, start : start + length]
+        return replace(self, rows=1, length=length, address=self.address + start * self.type.bytes, host=host)
 
     @property
     def array(self) -> NDArray[Any]:
@@ -83,13 +91,16 @@ class Buffer:
 class Launch(Protocol):
     """A kernel with its arguments, ready to run any number of times."""
 
-    def run(self) -> None:
-        """Run the kernel for every chain, and wait for it."""
+    is_staged: bool  # each pass of the kernel's main loop takes dispatches of its own
+
+    def run(self, passes: int = 1) -> None:
+        """Run the kernel for every chain, and wait for it. Its main loop must end within `passes`."""
 
 
 class Device(ABC):
     info: DeviceInfo
     counters: Counters
+    schedules: tuple[str, ...]
 
     @abstractmethod
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:
@@ -104,12 +115,15 @@ class Device(ABC):
         """Copies of the buffers, of shape (rows, length)."""
 
     @abstractmethod
-    def prepare(self, program: ir.Program, chains: int, arguments: Mapping[str, Any]) -> Launch:
-        """Schedule and compile a program, or find it compiled, and bind its arguments."""
+    def prepare(
+        self, program: ir.Program, chains: int, arguments: Mapping[str, Any], schedule: str | None = None
+    ) -> Launch:
+        """Compile a program, or find it compiled, and bind its arguments. The first of `schedules` is the default."""
 
-    def put(self, arrays: Sequence[NDArray[Any]]) -> list[Buffer]:
+    def put(self, arrays: Sequence[NDArray[Any]], interleaved: bool = False) -> list[Buffer]:
         """Buffers that hold these arrays, with a row for each row of a matrix. The CPU does not copy them."""
         buffers = [self.allocate(Type(array.dtype.name), *as_rows(array).shape) for array in arrays]
+        buffers = [replace(buffer, interleaved=interleaved) for buffer in buffers]
         self.upload(list(zip(buffers, arrays, strict=True)))
         return buffers
 
@@ -124,7 +138,10 @@ class Device(ABC):
             if is_given(array):
                 buffers[array] = self._checked(array, look_up(arguments, array.name), chains)
             else:
-                buffers[array] = self.allocate(array.type, workers, evaluate(array.length, arguments) or 0)
+                buffer = self.allocate(array.type, workers, evaluate(array.length, arguments) or 0)
+                buffers[array] = replace(buffer, interleaved=layout.interleaves)
+            if buffers[array].interleaved and not layout.interleaves:
+                raise KernelError(f"The argument `{array.name}` is interleaved, which only the lane schedule can use.")
             if row_length(array, buffers[array]) > MAX_ELEMENTS:
                 raise LimitError(
                     f"An array of {row_length(array, buffers[array]):,} elements exceeds the limit of {MAX_ELEMENTS:,}."

@@ -71,12 +71,13 @@ class Op(StrEnum):
     BITCAST = auto()
     CHAIN = auto()
     # Only schedules use the rest.
-    WORKGROUP = auto()
+    WORKGROUP = auto()  # on the CPU: the worker, or in a called program, the block
     LANE = auto()
     SUBGROUP = auto()
     SUBGROUP_COUNT = auto()
     SUBGROUP_FIRST = auto()
     SUBGROUP_SUM = auto()
+    SUBGROUP_SUM_BEFORE = auto()  # over the earlier threads of the subgroup
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
@@ -223,7 +224,38 @@ class Barrier:
     buffers: bool
 
 
-type Statement = Instruction | Load | Read | Store | Declare | Write | Accumulate | If | While | Loop | Barrier
+@dataclass(eq=False)
+class Exchange(Value):
+    """Atomically give an element, and replace it if it is `expected`. It orders this thread's other accesses."""
+
+    view: View
+    index: Value
+    expected: Value
+    new: Value
+
+
+@dataclass(eq=False)
+class Call:
+    """Run one block of another program, which has the same arguments and temporaries, for a chain."""
+
+    program: Program
+    chain: Value
+    block: Value
+
+
+@dataclass(eq=False)
+class Serve:
+    """The rest of this block works for `chain`, where otherwise a workgroup's number is its chain.
+
+    With `interleaved`, it can use buffers whose chains' elements lie side by side.
+    """
+
+    chain: Value
+    interleaved: bool = False
+
+
+type Statement = Instruction | Load | Read | Store | Declare | Write | Accumulate | If | While | Loop | Scheduled
+type Scheduled = Barrier | Exchange | Call | Serve  # which only schedules use
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +273,12 @@ def operands(statement: Statement) -> tuple[Value, ...]:
             return statement.view.offset, statement.index
         case Store():
             return statement.view.offset, statement.index, statement.value
+        case Exchange():
+            return statement.view.offset, statement.index, statement.expected, statement.new
+        case Call():
+            return statement.chain, statement.block
+        case Serve():
+            return (statement.chain,)
         case Declare() | Write() | Accumulate():
             return (statement.value,)
         case If() | While():
@@ -278,7 +316,7 @@ def reductions(loop: Loop) -> list[Variable]:
 
 def arrays(block: Block) -> list[Array]:
     """The arrays that a block reads or writes, in order of first use."""
-    return list(dict.fromkeys(item.view.array for item in walk(block) if isinstance(item, Load | Store)))
+    return list(dict.fromkeys(item.view.array for item in walk(block) if isinstance(item, Load | Store | Exchange)))
 
 
 def written_arrays(block: Block) -> set[Array]:
@@ -287,3 +325,17 @@ def written_arrays(block: Block) -> set[Array]:
 
 def is_constant(value: Value, number: Number) -> bool:
     return isinstance(value, Constant) and value.value == number
+
+
+def from_arguments(value: Value) -> bool:
+    """Whether the host can compute a value."""
+    if isinstance(value, Instruction):
+        return (
+            value.type is Type.I32 and value.op in (Op.ADD, Op.SUB, Op.MUL) and all(map(from_arguments, value.operands))
+        )
+    return isinstance(value, Constant | Argument)
+
+
+def by_type(variables: list[Variable]) -> dict[Type, list[Variable]]:
+    types = dict.fromkeys(variable.type for variable in variables)
+    return {type: [variable for variable in variables if variable.type is type] for type in types}

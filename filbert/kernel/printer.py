@@ -23,7 +23,7 @@ class _Printer:
                 return item.name
         return f"{'$' if isinstance(item, ir.Variable) else '%'}{self.numbers[item]}"
 
-    def element(self, access: ir.Load | ir.Store) -> str:
+    def element(self, access: ir.Load | ir.Store | ir.Exchange) -> str:
         offset = "" if ir.is_constant(access.view.offset, 0) else f"{self.name(access.view.offset)} + "
         return f"{access.view.array.name}[{offset}{self.name(access.index)}]"
 
@@ -56,5 +56,11 @@ class _Printer:
             case ir.Loop():
                 yield f"for {name(item.index)} in {item.kind}({', '.join(map(name, ir.operands(item)))}):"
                 yield from self.block(item.body)
+            case ir.Exchange():
+                yield f"{name(item)} = exchange({self.element(item)}, {name(item.expected)}, {name(item.new)})"
+            case ir.Call():
+                yield f"{item.program.name}(chain {name(item.chain)}, block {name(item.block)})"
+            case ir.Serve():
+                yield f"serve chain {name(item.chain)}"
             case ir.Barrier():
                 yield "barrier(buffers)" if item.buffers else "barrier"

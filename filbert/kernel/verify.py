@@ -26,16 +26,9 @@ def verify(program: ir.Program) -> None:
     try:
         _block(program.body, _Scope(set()))
         for array in ir.arrays(program.body):
-            _require(from_arguments(array.length), f"the length of {array.name} must depend on arguments alone")
+            _require(ir.from_arguments(array.length), f"the length of {array.name} must depend on arguments alone")
     except KernelError as error:
         raise KernelError(f"The kernel `{program.name}` is invalid: {error}.") from None
-
-
-def from_arguments(value: ir.Value) -> bool:
-    """Whether the host can compute a value."""
-    if isinstance(value, ir.Instruction):
-        return bool(value.operands) and all(map(from_arguments, value.operands))
-    return isinstance(value, ir.Constant | ir.Argument)
 
 
 def _require(condition: bool, message: str) -> None:

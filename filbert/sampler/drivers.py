@@ -29,11 +29,7 @@ from filbert.shaders.philox import Key
 ROUND_TRIP_OPERATIONS = 200_000
 MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
-
-
-def kept_rows(settings: Settings) -> tuple[int, int]:
-    """How many draws a chain stores from warm-up, and after it."""
-    return settings.tune * settings.save_warmup, settings.draws // settings.thin
+MAX_PASSES = 512  # of a staged kernel, each of which adds to its commands
 
 
 class Driver(ABC):
@@ -45,12 +41,12 @@ class Driver(ABC):
         self.chains.field("initial")[:] = initial
         self.control = device.allocate(Type.I32, 1, 3, Placement.HOST)
         self.control.array.fill(0)
-        rows = sum(kept_rows(settings))
+        rows = sum(settings.kept_rows)
         self.outputs = [device.allocate(real, count, rows * width) for width in (dimension, len(STATISTICS))]
         self.job: dict[str, Any] = {
             "key": Key.from_seed(seed),
             "tune": settings.tune,
-            "kept_warmup": kept_rows(settings)[0],
+            "kept_warmup": settings.kept_rows[0],
             "thin": settings.thin,
             "target_accept": settings.target_accept,
             "max_depth": settings.max_tree_depth,
@@ -84,7 +80,7 @@ class HostTree(Driver):
     def __init__(self, graph: Graph, settings: Settings, seed: int, initial: NDArray[Any], plan: Plan) -> None:
         cpu = cpu_device()
         super().__init__(settings, seed, initial, cpu, Type.F64)
-        self.stepper = stepper = Stepper(graph, initial.shape[1], settings.chains, plan.device, plan.precision)
+        self.stepper = stepper = Stepper(graph, initial.shape[1], settings.chains, plan)
 
         def shared(buffer: Buffer) -> Buffer:
             return cpu.wrap(buffer.array)
@@ -109,17 +105,19 @@ class DeviceTree(Driver):
     def __init__(self, graph: Graph, settings: Settings, seed: int, initial: NDArray[Any], plan: Plan) -> None:
         self.device = device = plan.device
         super().__init__(settings, seed, initial, device, plan.precision.real)
-        integers, reals, vectors = device.put([buffer.array for buffer in self.chains.buffers])
-        self.resident = replace(self.chains, integers=integers, reals=reals, vectors=vectors)
+        is_lane = plan.schedule == "lane"
+        parts = device.put([buffer.array for buffer in self.chains.buffers], interleaved=is_lane)
+        self.resident = StateBuffers(Chain, self.chains.width, *parts)
+        self.job["spans"] = replace(self.job["spans"], interleaved=is_lane)
         compiled = compile_graph(sample_on_device, graph, plan.precision)
-        arguments = {
-            **compiled.arguments(graph, device),
+        arguments = compiled.arguments(graph, device) | {
             "chain": self.resident,
             "job": self.job,
             "control": self.control,
         }
-        self.launch = device.prepare(compiled.program, settings.chains, arguments)
-        self.pacer = Pacer(settings.chains * estimate_work(compiled.program.body, arguments).operations, MAX_BUDGET)
+        self.launch = device.prepare(compiled.program, settings.chains, arguments, plan.schedule)
+        operations = estimate_work(compiled.program, arguments).operations
+        self.pacer = Pacer(settings.chains * operations, MAX_PASSES if self.launch.is_staged else MAX_BUDGET)
 
     def advance(self, stop_draw: int) -> None:
         self.control.array[0, STOP_DRAW] = stop_draw
@@ -134,12 +132,13 @@ class DeviceTree(Driver):
             np.copyto(buffer.array, array)
 
     def _dispatch(self, limit: int) -> int:
-        self.control.array[0, MAX_STEPS] = limit
+        # Powers of two keep the recordings of a staged kernel few.
+        limit = self.control.array[0, MAX_STEPS] = 1 << (limit.bit_length() - 1) if self.launch.is_staged else limit
         # A software device may cut the dispatch short, and then it must be undone.
         state = [*self.resident.buffers, self.job["spans"]] if self.device.info.kind == "software" else []
         saved = self.device.download(state)
         try:
-            self.launch.run()
+            self.launch.run(limit)
         except LoopLimitError:
             self.device.upload(list(zip(state, saved, strict=True)))
             raise

@@ -6,42 +6,65 @@ import psutil
 
 from filbert.core.errors import LimitError
 from filbert.core.settings import Settings
-from filbert.models.binding import BoundModel
+from filbert.graph.compile import Precision
+from filbert.kernel.device import DeviceInfo
 from filbert.sampler.chain import STATISTICS, Chain
-from filbert.sampler.drivers import kept_rows
-from filbert.sampler.trace import stored_nodes
+from filbert.sampler.estimate import Workload
 from filbert.sampler.u_turn import SPAN_VECTORS
+
+USABLE_SHARE = 0.9  # of a GPU's memory
+PADDING = 1.25  # of data that is ordered by group, and rounded up by the pool
 
 
 @dataclass(frozen=True)
 class Needs:
-    """In bytes."""
+    """In bytes, beyond the caller's own copy of the data."""
 
     trace: int
     host: int
+    device: int = 0
+
+    def __str__(self) -> str:
+        on_device = f", and {format_bytes(self.device)} on the device" if self.device else ""
+        return f"{format_bytes(self.host)} on the host, with {format_bytes(self.trace)} for its trace{on_device}"
 
 
 def format_bytes(size: float) -> str:
-    unit, scale = next(
-        (unit, scale) for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if size >= scale or unit == "kB"
-    )
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
     return f"{size / scale:,.1f} {unit}"
 
 
-def memory_needs(bound: BoundModel, settings: Settings) -> Needs:
-    rows = settings.chains * sum(kept_rows(settings))
-    scalars = sum(node.size for nodes in stored_nodes(bound, settings).values() for node in nodes.values())
-    trace = 8 * rows * (scalars + len(STATISTICS))
+def _chain_bytes(dimension: int, settings: Settings) -> int:
+    """The tree builders' state, and the draws that they record."""
     vectors = Chain.layout.vector_count + SPAN_VECTORS * settings.max_tree_depth
-    return Needs(
-        trace, trace + 8 * (rows * (bound.dimension + len(STATISTICS)) + settings.chains * vectors * bound.dimension)
-    )
+    return 8 * settings.chains * (vectors * dimension + sum(settings.kept_rows) * (dimension + len(STATISTICS)))
 
 
-def require_room(needs: Needs) -> None:
-    available = psutil.virtual_memory().available
-    if needs.host > available:
-        raise LimitError(
-            f"This run needs {format_bytes(needs.host)} of memory, with {format_bytes(needs.trace)} for its trace, and "
-            f"{format_bytes(available)} is free. Take fewer draws or chains, or store less with `thin` and `var_names`."
-        )
+def device_bytes(work: Workload, settings: Settings, tree: str, precision: Precision) -> int:
+    # A stage with a gather has indexes, and may keep a number for each element and chain.
+    kept = sum(stage.elements * (4 * stage.gathers + 8 * work.chains) for stage in work.stages if stage.gathers)
+    state = _chain_bytes(work.dimension, settings) if tree == "device" else 8 * 12 * work.chains * work.dimension
+    return int(PADDING * work.data_bytes(precision)) + kept + state
+
+
+def memory_needs(
+    work: Workload, settings: Settings, scalars: int, info: DeviceInfo, tree: str, precision: Precision
+) -> Needs:
+    """The trace has this many `scalars` for each draw."""
+    trace = 8 * settings.chains * sum(settings.kept_rows) * (scalars + len(STATISTICS))
+    host = trace + _chain_bytes(work.dimension, settings)
+    if info.kind == "cpu":
+        return Needs(trace, host + int(PADDING * work.data_bytes(precision)))
+    return Needs(trace, host, device_bytes(work, settings, tree, precision))
+
+
+def has_room(info: DeviceInfo, size: int) -> bool:
+    return info.kind == "cpu" or size <= USABLE_SHARE * info.memory_bytes
+
+
+def require_room(needs: Needs, info: DeviceInfo) -> None:
+    advice = "Take fewer draws or chains, or store less with `thin` and `var_names`."
+    if needs.host > (free := psutil.virtual_memory().available):
+        raise LimitError(f"This run needs memory: {needs}. The host has {format_bytes(free)} free. {advice}")
+    if not has_room(info, needs.device):
+        raise LimitError(f"This run needs memory: {needs}. {info.name} has {format_bytes(info.memory_bytes)}. {advice}")

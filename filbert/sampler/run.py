@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.core.errors import SamplingError
+from filbert.core.errors import PrecisionError, SamplingError
 from filbert.core.settings import Settings
+from filbert.graph.compile import Precision
 from filbert.models.binding import BoundModel
 from filbert.models.points import unconstrained
 from filbert.sampler.accuracy import AccuracyCheck
 from filbert.sampler.chain import START_ATTEMPTS, STATISTICS
-from filbert.sampler.drivers import DeviceTree, Driver, HostTree, kept_rows
+from filbert.sampler.drivers import DeviceTree, Driver, HostTree
 from filbert.sampler.plan import Plan
 from filbert.sampler.progress import ProgressBars
 from filbert.sampler.start import failed_start
@@ -46,7 +47,8 @@ def run_chains(
 
     Setting `cancelled` ends it with `SamplingError`.
     """
-    started, dispatches = time.perf_counter(), plan.device.counters.dispatches
+    started, counters = time.perf_counter(), plan.device.counters
+    dispatches = counters.dispatches
     starts = settings.init if isinstance(settings.init, list) else [settings.init]
     initial = np.stack([unconstrained(bound, values) for values in starts])
     driver = (HostTree if plan.tree == "host" else DeviceTree)(bound.density_graph, settings, seed, initial, plan)
@@ -60,7 +62,7 @@ def run_chains(
         raise KeyboardInterrupt
     # All chains give the same number of draws, because stopping on time favours regions where trees are cheap.
     finished = (driver.chains.field("draw") - settings.tune) // settings.thin
-    chains, warmup_rows = np.flatnonzero(finished > 0), kept_rows(settings)[0]
+    chains, warmup_rows = np.flatnonzero(finished > 0), settings.kept_rows[0]
     kept = (chains if len(chains) < settings.chains else slice(None), slice(warmup_rows + finished[chains].min()))
     positions, statistics = driver.results()
     return Run(
@@ -74,7 +76,7 @@ def run_chains(
         too_deep=int(driver.chains.field("too_deep").sum()),
         steps_taken=int(driver.chains.field("steps_taken").sum()),
         was_interrupted=was_interrupted,
-        dispatches=plan.device.counters.dispatches - dispatches,
+        dispatches=counters.dispatches - dispatches,
         setup_seconds=prepared - started,
         sampling_seconds=time.perf_counter() - prepared,
     )
@@ -85,17 +87,20 @@ def _drive(
 ) -> None:
     total, state = settings.tune + settings.draws, driver.chains
     draws, failures = state.field("draw"), state.field("failed_starts")
-    check = AccuracyCheck(bound, plan.precision, settings.chains, settings.tune, total)
-    with ProgressBars(settings.chains, settings.tune, total, settings.progress) as bars:
+    check = AccuracyCheck(bound, plan.precision, settings)
+    with check, ProgressBars(settings.chains, settings.tune, total, settings.progress) as bars:
         for stop in sorted({*check.draws, total}):
             while (slowest := draws.min()) < stop:
                 if not slowest and failures.max() == START_ATTEMPTS:
                     driver.fetch()
+                    if settings.precision == "auto" and plan.precision is not Precision.F64:
+                        raise PrecisionError("no start was found.")
                     raise failed_start(bound, state.field("tree.draw.position")[failures.argmax()])
                 if cancelled and cancelled.is_set():
                     raise SamplingError("The run was cancelled.")
                 driver.advance(stop)
                 bars.update(state)
+                check.poll()
             if stop in check.draws:
                 driver.fetch()
-                check.inspect(state)
+                check.inspect(state, stop)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.graph.compile import Precision, compile_graph
+from filbert.graph.compile import compile_graph
 from filbert.graph.graph import Graph
 from filbert.kernel.analysis import estimate_work
-from filbert.kernel.device import Device, Placement, StateBuffers
+from filbert.kernel.device import Placement, StateBuffers
 from filbert.sampler.pacing import Pacer
+from filbert.sampler.plan import Plan
 from filbert.shaders.leapfrog import Request, leapfrog_chain
 
 MAX_STEPS = 256
@@ -20,8 +21,8 @@ RESULT_BYTES = 2**26
 class Stepper:
     """After `run`, `results` has the state after each step that `request` asked for."""
 
-    def __init__(self, graph: Graph, dimension: int, chains: int, device: Device, precision: Precision) -> None:
-        real = precision.real
+    def __init__(self, graph: Graph, dimension: int, chains: int, plan: Plan) -> None:
+        device, real = plan.device, plan.precision.real
         self.capacity = max(min(RESULT_BYTES // (3 * chains * dimension * real.bytes), MAX_STEPS), 1)
         self.request = StateBuffers.zeros(Request, device, chains, dimension, real)
         self.counts = self.request.field("count")
@@ -29,10 +30,10 @@ class Stepper:
         self.results = {
             name: device.allocate(real, chains, self.capacity * width, Placement.HOST) for name, width in widths.items()
         }
-        compiled = compile_graph(leapfrog_chain, graph, precision)
+        compiled = compile_graph(leapfrog_chain, graph, plan.precision)
         arguments: Mapping[str, Any] = {**compiled.arguments(graph, device), **self.results, "request": self.request}
-        self.launch = device.prepare(compiled.program, chains, arguments)
-        self.operations = estimate_work(compiled.program.body, arguments).operations
+        self.launch = device.prepare(compiled.program, chains, arguments, plan.schedule)
+        self.operations = estimate_work(compiled.program, arguments).operations
         self.pacer = Pacer(chains * self.operations, self.capacity)
 
     def run(self) -> None:
@@ -43,8 +44,9 @@ class Stepper:
         taken = int(self.counts.max())
         if taken > limit:
             np.minimum(self.counts, limit, out=self.counts)
-        self.launch.run()
-        return min(taken, limit)
+        taken = min(taken, limit)
+        self.launch.run(taken)
+        return taken
 
     def integrate(
         self,

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 
 RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "quantile", "ci_bound", "plot_axis"})
+MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
 RECORDED_SETTINGS = "chains", "draws", "tune", "thin", "method", "steps", "target_accept", "max_tree_depth"
 
@@ -88,12 +89,17 @@ def _data(bound: BoundModel) -> dict[str, Arrays]:
         if values.dtype.kind == "O" and labels is None:
             values = values.astype(np.float64 if name in bound.evaluator.nodes or target else str)
         if name in bound.observations:
-            observed[name] = shape, values.copy()
+            observed[name] = shape, _kept(values)
         elif not any(isinstance(item, Name) and item.name == name for item in data.dimensions):
-            constant[f"{name}_label" if name in model.dimension_names else name] = shape, values.copy()
+            constant[f"{name}_label" if name in model.dimension_names else name] = shape, _kept(values)
     for name, item in bound.observations.items():
         observed.setdefault(name, (item.value.shape, np.array(item.value.value)))
     return {"observed_data": observed, "constant_data": constant}
+
+
+def _kept(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy, or of an array that is too large to copy, a view that cannot change it."""
+    return values.copy() if values.nbytes <= MAX_COPIED_BYTES else np.broadcast_to(values, values.shape)
 
 
 class _Layout:
@@ -143,11 +149,12 @@ def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
         "inference_library_version": __version__,
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": run.seed,
-        "device": plan.device.info.id,
-        "device_name": plan.device.info.name,
+        "device": plan.info.id,
+        "device_name": plan.info.name,
         "schedule": plan.schedule,
         "tree": plan.tree,
         "precision": plan.precision.label,
+        "plan_reason": plan.reason,
         **{name: value for name in RECORDED_SETTINGS if (value := getattr(settings, name)) is not None},
         "interrupted": int(run.was_interrupted),
         "divergences": run.divergences,

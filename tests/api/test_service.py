@@ -67,7 +67,7 @@ def test_a_request_gives_the_librarys_trace(client, device, accept):
         ({"draws": 0}, 422, "`draws`", {"field": "draws"}),
         ({"drwas": 1}, 422, "`drwas`", {"field": "drwas"}),
         ({"method": "hmc"}, 422, "go together", {}),
-        ({"draws": 10**8}, 413, "the service's limit", {"error": "LimitError"}),
+        ({"draws": 10**7}, 413, "the service's limit", {"error": "LimitError"}),
         ({"device": "vulkan:99"}, 503, "ulkan", {"error": "DeviceError"}),
         ({"data": {"y": [1] * 50_000}}, 413, "100,000 bytes", {}),
     ],

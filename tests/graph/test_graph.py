@@ -90,15 +90,17 @@ def case(expression, rows=SIZES["row"]):
     return bound, truth, random.normal(0, 0.5, bound.dimension)
 
 
-def compiled(bound, point, device, precision=Precision.F64):
-    value, *slopes = evaluate([bound.log_density, *bound.gradients], point[None], device, precision)
+def compiled(bound, point, device, schedule=None):
+    value, *slopes = evaluate([bound.log_density, *bound.gradients], point[None], device, schedule=schedule)
     return value[0], np.concatenate([slope.ravel() for slope in slopes])
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS)
-def test_values_and_gradients(device, expression):
+def test_values_and_gradients(place, expression, monkeypatch):
+    # Every loop is shared out, as only long ones otherwise are.
+    monkeypatch.setattr("filbert.kernel.schedules.grid.STAGE_OPERATIONS", 0)
     bound, truth, point = case(expression)
-    value, gradient = compiled(bound, point, device)
+    value, gradient = compiled(bound, point, place.device, place.schedule)
     assert value == pytest.approx(truth(point), rel=1e-12)
     differences = [(truth(point + step) - truth(point - step)) / 2e-6 for step in 1e-6 * np.eye(len(point))]
     # A central difference loses about ε · |value| / step.
@@ -108,7 +110,7 @@ def test_values_and_gradients(device, expression):
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_no_access_is_out_of_range_at_any_size(expression):
     checked = CpuDevice(checked=True)
-    for rows in 2, 32, 33, 1500:
+    for rows in 2, 32, 33, 1500, 40_001:
         bound, _, point = case(expression, rows)
         value, gradient = compiled(bound, point, checked)
         expected, *slopes = values_at([bound.log_density, *bound.gradients], point)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from filbert import KernelError, Model
+from filbert.cpu.device import cpu_device
 from filbert.graph.compile import Precision, compile_graph
 from filbert.kernel import cache, ir
 from filbert.kernel.analysis import estimate_work, shared_bytes
@@ -18,12 +19,17 @@ from filbert.kernel.passes.dead_code import remove_dead_code
 from filbert.kernel.passes.loop_guard import guard_loops
 from filbert.kernel.printer import format_program
 from filbert.kernel.program import build_program
-from filbert.kernel.schedules.group import Group, GroupLimits
+from filbert.kernel.schedules.dispatch import CHAINS, Limits
+from filbert.kernel.schedules.grid import Grid
+from filbert.kernel.schedules.group import Group
+from filbert.kernel.schedules.lane import Lane
 from filbert.kernel.values import Array
 from filbert.kernel.verify import verify
 from filbert.models.binding import bind
 from filbert.sampler.chain import sample_on_device
 from filbert.shaders.leapfrog import leapfrog_chain
+
+LIMITS = Limits(max_width=256, subgroup_size=32, min_subgroup_size=8, shared_bytes=16384, compute_units=20)
 
 
 @kernel
@@ -64,16 +70,14 @@ def test_a_program_prints_without_its_dead_code():
 
 
 def test_work_grows_with_the_arguments():
-    work = estimate_work(remove_dead_code(build_program(scale).body), {"size": 1000})
-    assert (work.operations, work.bytes, work.longest_loop) == (1000, 32_000, 1000)
+    work = estimate_work(build_program(scale), {"size": 1000})
+    assert (work.operations, work.bytes) == (5000, 32_000)
 
 
 def test_barriers_stand_only_where_threads_exchange_elements():
-    limits = GroupLimits(max_width=256, min_subgroup_size=32, shared_bytes=16384)
-
     def scheduled(function, size):
         program = build_program(function)
-        return Group.fit(program, {"size": size}, limits).apply(program)
+        return Group.fit(program, {"size": size, CHAINS: 1}, LIMITS)[0].apply(program)[0].program
 
     assert barriers(scheduled(scale, 100)) == []
     assert barriers(scheduled(reverse, 100)) == [False]
@@ -111,20 +115,26 @@ y ~ StudentT(nu, a[group] + X @ b, 1)
 
 @pytest.mark.parametrize("function", [leapfrog_chain, sample_on_device])
 @pytest.mark.parametrize("precision", list(Precision))
-@pytest.mark.parametrize("schedule", [Group(32, 1), Group(256, 32, (("temporary7", 64),))])
+@pytest.mark.parametrize("schedule", [Group, Grid, Lane])
 def test_scheduled_programs_verify_and_pass_spirv_val(require, tmp_path, function, precision, schedule):
     require(shutil.which("spirv-val"), "spirv-val is not installed")
-    bound = bind(Model(MODEL), {"y": np.ones(4), "X": np.ones((4, 3)), "group": list("abab")})
-    program = guard_loops(
-        schedule.apply(compile_graph(function, bound.density_graph, precision).program), schedule.width
-    )
-    verify(program)
-    path = tmp_path / "kernel.spv"
-    path.write_bytes(emit_spirv(program, Layout(program), schedule.width, frozenset({Type.F32, Type.F64})))
-    result = subprocess.run(["spirv-val", "--target-env", "vulkan1.2", path], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    if precision is Precision.F32:
-        assert "Float64" not in subprocess.check_output(["spirv-dis", path], text=True)
+    rows = 100_000
+    graph = bind(
+        Model(MODEL), {"y": np.ones(rows), "X": np.ones((rows, 3)), "group": np.arange(rows) % 9000}
+    ).density_graph
+    compiled, state = compile_graph(function, graph, precision), {"width": 9004}
+    arguments = compiled.arguments(graph, cpu_device()) | {CHAINS: 4, "chain": state, "request": state}
+    dispatches = schedule.fit(compiled.program, arguments, LIMITS)[0].apply(compiled.program)
+    assert len(dispatches) > 5 if schedule is Grid else len(dispatches) == 1
+    programs, path = [guard_loops(item.program, item.width, 0) for item in dispatches], tmp_path / "kernel.spv"
+    for program in programs:
+        verify(program)
+        assert shared_bytes(program) <= LIMITS.shared_bytes
+        path.write_bytes(emit_spirv(program, Layout([program]), 64, frozenset({Type.F32, Type.F64})))
+        result = subprocess.run(["spirv-val", "--target-env", "vulkan1.2", path], capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        if precision is Precision.F32:
+            assert "Float64" not in subprocess.check_output(["spirv-dis", path], text=True)
 
 
 def test_a_damaged_cache_entry_reads_as_missing():

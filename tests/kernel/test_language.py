@@ -30,10 +30,10 @@ def sums(x: Row[float], totals: Row[float]):
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("real", [Type.F32, Type.F64])
-def test_each_chain_sums_its_own_row(device, real, size):
+def test_each_chain_sums_its_own_row(place, real, size):
     # Small whole numbers add exactly, in any order.
     x = np.random.default_rng(size).integers(-9, 10, (3, size)).astype(float)
-    totals = run(device, sums, real, chains=3, x=x, totals=np.zeros((3, 4)))["totals"]
+    totals = run(place.device, sums, real, chains=3, schedule=place.schedule, x=x, totals=np.zeros((3, 4)))["totals"]
     np.testing.assert_array_equal(totals.T, [x.sum(1), (x * x).sum(1), (x > 0).sum(1), [0, 1, 2]])
 
 
@@ -69,9 +69,9 @@ def divergent(n: Array[int], lengths: Array[int], triangles: Array[int], signs: 
         signs[i] = sign(n[i] - 20) if n[i] > 3 and n[i] != 30 else 7
 
 
-def test_lanes_may_branch_and_loop_apart(device):
+def test_lanes_may_branch_and_loop_apart(place):
     n = np.arange(1, 46)
-    results = run(device, divergent, n=n, lengths=0 * n, triangles=0 * n, signs=0 * n)
+    results = run(place.device, divergent, schedule=place.schedule, n=n, lengths=0 * n, triangles=0 * n, signs=0 * n)
     assert results["lengths"][[0, 1, 2, 6, 26]].tolist() == [0, 1, 7, 16, 111]
     np.testing.assert_array_equal(results["triangles"], n * (n + 1) // 2)
     np.testing.assert_array_equal(results["signs"], np.where((n > 3) & (n != 30), np.sign(n - 20), 7))
@@ -89,12 +89,14 @@ def rotate(rounds: int, size: int, x: Row[float]):
             x[i] = spare[i]
 
 
-@pytest.mark.parametrize("size", [5, 700, 9000])
-def test_threads_see_each_others_writes(device, size):
+@pytest.mark.parametrize("size", [5, 700, 3300])
+def test_threads_see_each_others_writes(place, size):
     expected = x = np.random.default_rng(0).integers(0, 99, (2, size)).astype(float)
     for _ in range(9):
         expected = np.roll(expected, 1, axis=1) + (np.arange(size) == 0)
-    np.testing.assert_array_equal(run(device, rotate, chains=2, rounds=9, size=size, x=x)["x"], expected)
+    np.testing.assert_array_equal(
+        run(place.device, rotate, chains=2, schedule=place.schedule, passes=12, rounds=9, size=size, x=x)["x"], expected
+    )
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,18 @@ def nested(shape: Shape, scale: float, matrix: Array[float], by_row: Array[float
         whole[copy] = total
 
 
-def test_parallel_loops_nest(device):
+def test_parallel_loops_nest(place):
     matrix = np.arange(37.0 * 21)
-    results = run(device, nested, shape=Shape(37, 21), scale=0.5, matrix=matrix, by_row=np.zeros(37), whole=np.zeros(2))
+    results = run(
+        place.device,
+        nested,
+        schedule=place.schedule,
+        shape=Shape(37, 21),
+        scale=0.5,
+        matrix=matrix,
+        by_row=np.zeros(37),
+        whole=np.zeros(2),
+    )
     np.testing.assert_array_equal(results["by_row"], matrix.reshape(37, 21).sum(1))
     assert results["whole"].tolist() == [37 * 21 / 2] * 2
 

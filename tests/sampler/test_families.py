@@ -38,8 +38,8 @@ def effort(device, dimension):
 @pytest.mark.parametrize("family", PRIORS)
 def test_as_a_prior(device, family, dimension, precision):
     model, truth = f"data n\ndim size = n\nx[size] ~ {family}", PRIORS[family]
-    trace = sample(model, {"n": dimension}, device=device.info.id, precision=precision, **effort(device, dimension))
-    assert trace.attrs["precision"] == precision
+    options = {"device": device.info.id, "schedule": device.schedules[0], "tree": "host", "precision": precision}
+    trace = sample(model, {"n": dimension}, **options, **effort(device, dimension))
     x = trace["posterior"]["x"].to_numpy()
     assert_quantiles(x, truth.ppf)
     if np.isfinite(truth.var()):
@@ -47,7 +47,7 @@ def test_as_a_prior(device, family, dimension, precision):
         assert_mean((x - truth.mean()) ** 2, truth.var(), "the variance")
 
 
-@pytest.mark.parametrize("precision", ["f32", "f64"])
+@pytest.mark.parametrize("precision", ["f32", "mixed", "f64"])
 @pytest.mark.parametrize("family", LIKELIHOODS)
 def test_as_a_likelihood(device, family, precision):
     y = LIKELIHOODS[family](2.0).rvs(40, random_state=0)

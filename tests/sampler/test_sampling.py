@@ -34,8 +34,8 @@ def assert_correlated_moments(trace):
 
 @TREES
 @pytest.mark.parametrize("method", [{}, {"method": "hmc", "steps": 5}], ids=["nuts", "hmc"])
-def test_a_correlated_normal(device, tree, method):
-    trace = sample(CORRELATED, device=device.info.id, tree=tree, draws=3000, **method)
+def test_a_correlated_normal(place, tree, method):
+    trace = sample(CORRELATED, **place.options, tree=tree, draws=3000, **method)
     assert trace.attrs["tree"] == tree
     assert_correlated_moments(trace)
     assert not method or (trace["sample_stats"]["n_steps"] == 5).all()
@@ -61,9 +61,9 @@ def test_nuts_is_as_efficient_as_it_should_be():
     assert array_stats.ess(x, method="mean", chain_axis=0, draw_axis=1).mean() / steps > 1 / 7
 
 
-def test_warm_up_recovers_the_scales_of_independent_normals(device):
+def test_warm_up_recovers_the_scales_of_independent_normals(place):
     scales = np.array([1e-6, 0.01, 1, 300, 1e6])
-    trace = sample("data s[k]\nx[k] ~ Normal(s, s)", {"s": scales}, device=device.info.id, draws=500)
+    trace = sample("data s[k]\nx[k] ~ Normal(s, s)", {"s": scales}, **place.options, draws=500)
     # Only a metric that matches all five scales allows steps this long.
     assert trace["sample_stats"]["step_size"].min() > 0.5
     assert_mean(((trace["posterior"]["x"] - scales) / scales) ** 2, 1)
@@ -79,8 +79,9 @@ def test_a_higher_target_takes_smaller_steps():
 
 @pytest.mark.parametrize("precision", ["f32", "f64"])
 @pytest.mark.parametrize("method", [{}, {"method": "hmc", "steps": 9}], ids=["nuts", "hmc"])
-def test_draws_do_not_depend_on_k(device, monkeypatch, precision, method):
-    traces = []
+def test_draws_do_not_depend_on_k(place, monkeypatch, precision, method):
+    traces, counters = [], place.device.counters
+    submissions = [counters.submissions]
     for most, spare in (1, 0), (5, 0), (256, 200):
         monkeypatch.setattr(stepper, "MAX_STEPS", most)
         monkeypatch.setattr(drivers, "MAX_SPARE_STEPS", spare)
@@ -88,7 +89,7 @@ def test_draws_do_not_depend_on_k(device, monkeypatch, precision, method):
             sample(
                 FUNNEL,
                 FUNNEL_DATA,
-                device=device.info.id,
+                **place.options,
                 tree="host",
                 precision=precision,
                 tune=60,
@@ -96,17 +97,20 @@ def test_draws_do_not_depend_on_k(device, monkeypatch, precision, method):
                 **method,
             )
         )
-    assert traces[0].attrs["dispatches"] > traces[1].attrs["dispatches"] > traces[2].attrs["dispatches"]
+        submissions.append(counters.submissions)
+    assert (np.diff(submissions, 2) < 0).all(), "longer chains take fewer submissions"
     for trace in traces[1:]:
         np.testing.assert_array_equal(draws_of(trace), draws_of(traces[0]))
 
 
-def test_draws_do_not_depend_on_the_dispatch_budget(device, monkeypatch):
-    options = {"device": device.info.id, "tree": "device", "tune": 60, "draws": 40}
-    whole = sample(FUNNEL, FUNNEL_DATA, **options)
+def test_draws_do_not_depend_on_the_dispatch_budget(place, monkeypatch):
+    options = {**place.options, "tree": "device", "tune": 60, "draws": 40}
+    counters = place.device.counters
+    first, whole, before = counters.submissions, sample(FUNNEL, FUNNEL_DATA, **options), counters.submissions
     monkeypatch.setattr(drivers, "MAX_BUDGET", 7)
+    monkeypatch.setattr(drivers, "MAX_PASSES", 4)
     cut = sample(FUNNEL, FUNNEL_DATA, **options)
-    assert cut.attrs["dispatches"] > 5 * whole.attrs["dispatches"]
+    assert counters.submissions - before > 5 * (before - first)
     np.testing.assert_array_equal(draws_of(cut), draws_of(whole))
 
 
@@ -198,10 +202,10 @@ def test_chains_start_apart_or_where_they_are_told():
 
 
 @TREES
-def test_a_start_is_retried_and_a_failure_names_the_statement_and_row(device, tree):
+def test_a_start_is_retried_and_a_failure_names_the_statement_and_row(place, tree):
     model, options = (
         "data y[row]\nt ~ Normal(0, 1)\ny ~ Uniform(-5, t)",
-        {"device": device.info.id, "tree": tree, "draws": 20, "tune": 20},
+        {**place.options, "tree": tree, "draws": 20, "tune": 20},
     )
     assert sample(model, {"y": [0, 1.5]}, **options)["posterior"]["t"].min() >= 1.5
     with pytest.raises(filbert.SamplingError, match=r"(?s)100 tries.*Line 3.*log density is (-inf|nan) in row 1"):

@@ -58,10 +58,10 @@ def test_every_step_equals_a_plain_integrators(device, family, dimension, precis
             np.testing.assert_allclose(computed[chain], expected, tolerance, tolerance, err_msg=name)
 
 
-def test_energy_is_conserved_to_second_order(device):
+def test_energy_is_conserved_to_second_order(place):
     def error(step_size):
         steps = filbert.leapfrog(
-            "x ~ Normal(0, 1)", None, [1.0], [0.5], step_size, round(3 / step_size), device=device.info.id
+            "x ~ Normal(0, 1)", None, [1.0], [0.5], step_size, round(3 / step_size), **place.options
         )
         energy = 0.5 * steps.momentum[:, 0] ** 2 - steps.log_density
         return np.abs(energy - (0.625 + LOG_ROOT)).max()
@@ -71,10 +71,10 @@ def test_energy_is_conserved_to_second_order(device):
     assert error(0.01) == pytest.approx(0.01**2 / 8, rel=0.01)
 
 
-def test_a_long_chain_is_reversible(device):
+def test_a_long_chain_is_reversible(place):
     text, position, momentum = "s ~ HalfNormal(1)\nx[3] ~ Normal(0, 1 + s)", [0.1, -1, 0.3, 2], [1, 0.2, -0.5, 0.1]
-    there = filbert.leapfrog(text, None, position, momentum, 0.01, 700, device=device.info.id)
-    back = filbert.leapfrog(text, None, there.position[-1], there.momentum[-1], -0.01, 700, device=device.info.id)
+    there = filbert.leapfrog(text, None, position, momentum, 0.01, 700, **place.options)
+    back = filbert.leapfrog(text, None, there.position[-1], there.momentum[-1], -0.01, 700, **place.options)
     np.testing.assert_allclose([back.position[-1], back.momentum[-1]], [position, momentum], atol=1e-11)
 
 

@@ -9,7 +9,7 @@ from filbert.kernel.program import build_program
 from filbert.kernel.values import Array
 
 
-def run(device, function, real=Type.F64, chains=1, known=None, **arguments):
+def run(device, function, real=Type.F64, chains=1, known=None, schedule=None, passes=1, **arguments):
     """Run a kernel, and give each array argument as the kernel left it."""
     arrays = {
         name: value.astype(real.dtype if value.dtype.kind == "f" else np.int32)
@@ -17,7 +17,7 @@ def run(device, function, real=Type.F64, chains=1, known=None, **arguments):
         if isinstance(value, np.ndarray)
     }
     buffers = dict(zip(arrays, device.put(list(arrays.values())), strict=True))
-    device.prepare(build_program(function, real, **(known or {})), chains, arguments | buffers).run()
+    device.prepare(build_program(function, real, **(known or {})), chains, arguments | buffers, schedule).run(passes)
     results = device.download(list(buffers.values()))
     return {name: result.reshape(arrays[name].shape) for name, result in zip(arrays, results, strict=True)}
 

@@ -12,7 +12,8 @@ Z = 5.1
 def sample(model, data=None, **options):
     trace = filbert.sample(model, data, **{"progress": False, "seed": 1, **options})
     assert trace.attrs["dispatches"] > 0
-    assert options.get("device", "auto") in ("auto", trace.attrs["device"])
+    for name in "device", "schedule", "tree", "precision":
+        assert options.get(name, "auto") in ("auto", trace.attrs[name])
     return trace
 
 

@@ -1,8 +1,4 @@
-"""LLVM IR for a program under the CPU schedule.
-
-The module's `main(arguments, first, last, worker)` runs the chains from `first` up to `last`. Temporaries
-have a row for each worker. Arrays that a kernel writes must not overlap any other.
-"""
+"""The LLVM instructions for the body of one program under the CPU schedule."""
 
 import struct
 from dataclasses import dataclass
@@ -10,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from filbert.kernel import ir
-from filbert.kernel.arguments import Address, Layout, Stride, field_type
+from filbert.kernel.arguments import Layout
 from filbert.kernel.emit.lanes import Spread, is_consecutive, spread_of
-from filbert.kernel.ir import Op, Space, Type
+from filbert.kernel.ir import Op, Type
 from filbert.kernel.passes.rewrite import as_while
 
 TYPES = {Type.BOOL: "i1", Type.I32: "i32", Type.U32: "i32", Type.I64: "i64", Type.F32: "float", Type.F64: "double"}
@@ -42,6 +38,7 @@ LARGE_LOOP = 120
 class Target:
     vector_bits: int
     cheap_masks: bool
+    is_x86: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,6 @@ class Operand:
         return self.spread is Spread.VARYING
 
 
-def emit_llvm(program: ir.Program, layout: Layout, target: Target) -> str:
-    emitter = _Emitter(layout, target)
-    emitter.block(program.body)
-    return emitter.module()
-
-
 def _constant(constant: ir.Constant) -> str:
     if not constant.type.is_float:
         return str(int(constant.value))
@@ -71,12 +62,14 @@ def _constant(constant: ir.Constant) -> str:
     return f"0x{struct.pack('>d', rounded).hex()}"
 
 
-class _Emitter:
-    def __init__(self, layout: Layout, target: Target) -> None:
+class FunctionEmitter:
+    """It adds the intrinsics that it uses to `declarations`."""
+
+    def __init__(self, layout: Layout, target: Target, declarations: dict[str, str]) -> None:
         self.layout, self.target = layout, target
         self.lines: list[str] = []
         self.allocations: list[str] = []
-        self.declarations: dict[str, str] = {}
+        self.declarations = declarations
         self.count = 0
         self.lanes = 0  # outside SIMD loops
         self.mask: Operand | None = None  # all lanes
@@ -86,31 +79,6 @@ class _Emitter:
             field: Operand(name, field.type) for field, name in self.fields.items() if isinstance(field, ir.Argument)
         }
         self.slots: dict[ir.Variable, Operand] = {}
-
-    def module(self) -> str:
-        scalars = [self.typed(self.values[field]) for field in self.fields if isinstance(field, ir.Argument)]
-        parameters = ", ".join(["i32 %chain", *scalars, *(f"ptr noalias {name}" for name in self.arrays.values())])
-        head = [f"define internal void @chain({parameters}) alwaysinline #0 {{", "entry:"]
-        main = ["define void @main(ptr %arguments, i32 %first, i32 %last, i32 %worker) #0 {", "entry:"]
-        for field, offset in self.layout.offsets.items():
-            type = "ptr" if isinstance(field, Address) else TYPES[field_type(field)]
-            main.append(f"%at{offset} = getelementptr i8, ptr %arguments, i64 {offset}")
-            main.append(f"{self.fields[field]} = load {type}, ptr %at{offset}, align 1")
-        main += ["br label %loop", "loop:", "%chain = phi i32 [%first, %entry], [%next, %loop]"]
-        main += ["%chain64 = zext i32 %chain to i64", "%worker64 = zext i32 %worker to i64"]
-        for array, name in self.arrays.items():
-            row = "%chain64" if array.space is Space.CHAIN else "%worker64"
-            main.append(f"{name}.stride = zext i32 {self.fields.get(Stride(array), 0)} to i64")
-            main.append(f"{name}.start = mul i64 {name}.stride, {row}")
-            main.append(
-                f"{name} = getelementptr {TYPES[array.type]}, ptr {self.fields[Address(array)]}, i64 {name}.start"
-            )
-        main += [f"call void @chain({parameters.replace(' noalias', '')})", "%next = add i32 %chain, 1"]
-        main += ["%more = icmp slt i32 %next, %last", "br i1 %more, label %loop, label %done", "done:", "ret void", "}"]
-        bits = self.target.vector_bits
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-        parts = (head, self.allocations, self.lines, ["ret void", "}"], main, self.declarations.values(), [attributes])
-        return "\n".join(line for part in parts for line in part)
 
     # Text
 
@@ -227,10 +195,18 @@ class _Emitter:
                     self.simd_loop(statement)
                 case ir.Loop():
                     self.serial_loop(statement)
+                case ir.Exchange():
+                    words = ", ".join(self.typed(self.operand(value)) for value in (statement.expected, statement.new))
+                    pointer, _ = self.pointer(statement.view, statement.index)
+                    self.values[statement] = self.define(f"call i32 @exchange({pointer}, {words})", Type.I32)
+                case ir.Call():
+                    chain, number = (self.typed(self.operand(value)) for value in ir.operands(statement))
+                    context = f"ptr %arguments, {chain}, i32 %worker, {number}"
+                    self.lines.append(f"call void @{statement.program.name}.chain({context})")
 
     def instruction(self, item: ir.Instruction) -> Operand:
-        if item.op is Op.CHAIN:
-            return Operand("%chain", Type.I32)
+        if item.op in (Op.CHAIN, Op.WORKGROUP):
+            return Operand("%chain" if item.op is Op.CHAIN else "%block", Type.I32)
         operands = [self.operand(value) for value in item.operands]
         spread = spread_of(item, [operand.spread for operand in operands], self.lanes)
         if spread is Spread.VARYING:

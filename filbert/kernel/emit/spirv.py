@@ -5,7 +5,7 @@ because one holds only 65,535 of them.
 """
 
 from filbert.kernel import ir
-from filbert.kernel.arguments import Address, Layout, Stride, evaluate, field_type
+from filbert.kernel.arguments import Address, Layout, Step, Stride, evaluate, field_type
 from filbert.kernel.emit.spirv_module import Decoration, Module, Storage
 from filbert.kernel.ir import Op, Space, Type
 from filbert.kernel.passes.rewrite import as_while
@@ -31,6 +31,7 @@ OPCODES = {
 }
 GLSL = {Op.ABS: 4, Op.FLOOR: 8, Op.SQRT: 31, Op.FMA: 50}
 BUILT_INS = {Op.LANE: 29, Op.SUBGROUP_COUNT: 38, Op.SUBGROUP: 40}
+GROUP_OPERATIONS = {Op.SUBGROUP_SUM: 0, Op.SUBGROUP_SUM_BEFORE: 2}
 WORKGROUP_COUNT, WORKGROUP_ID = 24, 26
 WORKGROUP_SCOPE, SUBGROUP_SCOPE = 2, 3
 ALIGNED, NON_PRIVATE = 0x2, 0x20
@@ -60,12 +61,16 @@ class _Emitter:
             self.ids[field] = module.value(
                 "Load", module.type(type), self.to_pointer(address, type), ALIGNED, type.bytes
             )
-        for array in layout.arrays:
+        self.layout = layout
+        self.serve(self.workgroup)
+
+    def serve(self, chain: int) -> None:
+        """Point each array at a chain's row."""
+        self.chain = chain
+        for array in self.layout.arrays:
             start = self.ids[Address(array)]
             if array.space is not Space.COMMON:
-                row = module.value(
-                    "IMul", self.long, self.to_long(self.workgroup), self.to_long(self.ids[Stride(array)])
-                )
+                row = self.module.value("IMul", self.long, self.to_long(chain), self.to_long(self.ids[Stride(array)]))
                 start = self.element_address(start, row, array.type)
             self.ids[array] = start
 
@@ -113,7 +118,10 @@ class _Emitter:
         # Adding the two parts in 64 bits lets a driver fold a constant index into the access.
         address = self.ids[array]
         for part in offset, index:
-            address = self.element_address(address, self.to_long(part), array.type)
+            distance = self.to_long(part)
+            if Step(array) in self.ids:
+                distance = module.value("IMul", self.long, distance, self.to_long(self.ids[Step(array)]))
+            address = self.element_address(address, distance, array.type)
         flags = ALIGNED | (NON_PRIVATE if array in self.written else 0)
         return self.to_pointer(address, array.type), (flags, array.type.bytes)
 
@@ -141,6 +149,8 @@ class _Emitter:
                     self.while_loop(statement)
                 case ir.Loop():
                     self.block(as_while(statement))
+                case ir.Serve():
+                    self.serve(self.id(statement.chain))
                 case ir.Barrier():
                     semantics = BARRIER_SEMANTICS | (BUFFER_SEMANTICS if statement.buffers else 0)
                     scope = module.constant(WORKGROUP_SCOPE)
@@ -163,12 +173,12 @@ class _Emitter:
             return self.built_in(BUILT_INS[op], type)
         match op:
             case Op.CHAIN | Op.WORKGROUP:
-                return self.workgroup
+                return self.chain if op is Op.CHAIN else self.workgroup
             case Op.SUBGROUP_FIRST:
                 return module.value("GroupNonUniformElect", type, module.constant(SUBGROUP_SCOPE))
-            case Op.SUBGROUP_SUM:
+            case Op.SUBGROUP_SUM | Op.SUBGROUP_SUM_BEFORE:
                 opcode = "GroupNonUniformFAdd" if item.type.is_float else "GroupNonUniformIAdd"
-                return module.value(opcode, type, module.constant(SUBGROUP_SCOPE), 0, *operands)
+                return module.value(opcode, type, module.constant(SUBGROUP_SCOPE), GROUP_OPERATIONS[op], *operands)
             case Op.MUL_HIGH:
                 halves = module.value("UMulExtended", module.declare_type("TypeStruct", type, type), *operands)
                 return module.value("CompositeExtract", type, halves, 1)

@@ -14,7 +14,7 @@ def remove_dead_code(block: ir.Block) -> ir.Block:
         parents.update((child, statement) for inner in ir.blocks(statement) for child in inner)
         if isinstance(statement, ir.Declare | ir.Write | ir.Accumulate):
             writers[statement.variable].append(statement)
-        elif isinstance(statement, ir.Store | ir.Barrier):
+        elif isinstance(statement, ir.Store | ir.Barrier | ir.Exchange | ir.Call | ir.Serve):
             pending.append(statement)
 
     statements = set(ir.walk(block))

@@ -60,3 +60,11 @@ def recompute(builder: Builder, value: ir.Value) -> ir.Value:
     if not isinstance(value, ir.Instruction):
         return value
     return builder.apply(value.op, *(recompute(builder, operand) for operand in value.operands), type=value.type)
+
+
+def free_values(block: ir.Block) -> list[ir.Value]:
+    """The values that a block uses, and that code before it defines."""
+    statements = list(ir.walk(block))
+    own = {*statements, *(item.index for item in statements if isinstance(item, ir.Loop))}
+    used = dict.fromkeys(value for statement in statements for value in ir.operands(statement))
+    return [value for value in used if value not in own and not isinstance(value, ir.Constant | ir.Argument)]

@@ -2,15 +2,16 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from filbert.kernel import ir
+from filbert.kernel.analysis import Profile, profile
 from filbert.kernel.arguments import evaluate
 from filbert.kernel.builder import Builder
 from filbert.kernel.ir import LoopKind, Op, Space, Type
-from filbert.kernel.passes.dead_code import remove_dead_code
 from filbert.kernel.passes.rewrite import substitute, with_blocks
 from filbert.kernel.schedules.barriers import Access, Accesses, insert_barriers
+from filbert.kernel.schedules.dispatch import CHAINS, Dispatch, Limits, power_of_two
 from filbert.kernel.schedules.serial import serialise
 
 LEADER = "leader"
@@ -18,13 +19,8 @@ LEADER = "leader"
 DIRECT_PARTIALS = 16
 # More threads than this leave each too few registers.
 MAX_WIDTH = 512
-
-
-@dataclass(frozen=True)
-class GroupLimits:
-    max_width: int
-    min_subgroup_size: int
-    shared_bytes: int
+# Once chains give every compute unit this many threads, wider workgroups only add to the cost of their sums.
+THREADS_PER_UNIT = 512
 
 
 @dataclass(frozen=True)
@@ -36,50 +32,49 @@ class Group:
     shared: tuple[tuple[str, int], ...] = ()
 
     @classmethod
-    def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: GroupLimits) -> "Group":
-        """The schedule for these arguments. Sizes round up to powers of two, so that similar data shares it."""
-        loops = [item for item in ir.walk(program.body) if isinstance(item, ir.Loop) and ir.is_parallel(item)]
-        longest = max((evaluate(loop.stop, arguments) or 1 for loop in loops), default=1)
-        width = min(max(_power_of_two(longest), 32), MAX_WIDTH, limits.max_width)
-        while width > 1 and _reduction_bytes(loops, width // limits.min_subgroup_size) > limits.shared_bytes // 2:
+    def sized(cls, longest_loop: int, chains: int, facts: Profile, limits: Limits) -> Self:
+        busy = power_of_two(THREADS_PER_UNIT * limits.compute_units // chains * 2 // 3)
+        width = min(max(min(power_of_two(longest_loop), busy), limits.subgroup_size), MAX_WIDTH, limits.max_width)
+        while width > 1 and _reduction_bytes(facts, width // limits.min_subgroup_size) > limits.shared_bytes // 2:
             width //= 2
-        subgroups = max(width // limits.min_subgroup_size, 1)
-        room, shared = limits.shared_bytes - _reduction_bytes(loops, subgroups), []
-        for array in ir.arrays(program.body):
-            if array.space is Space.TEMPORARY:
-                capacity = _power_of_two(max(evaluate(array.length, arguments) or 1, 64))
-                if capacity * array.type.bytes <= room:
-                    room -= capacity * array.type.bytes
-                    shared.append((array.name, capacity))
-        return cls(width, subgroups, tuple(shared))
+        return cls(width, max(width // limits.min_subgroup_size, 1))
 
-    def apply(self, program: ir.Program) -> ir.Program:
-        capacities = dict(self.shared)
+    @classmethod
+    def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
+        """Sizes round up to powers of two, so that similar data shares its code."""
+        facts = profile(program)
+        longest = max((cost.count(arguments) for cost in facts.cost.parallel_loops()), default=1)
+        group = cls.sized(longest, arguments[CHAINS], facts, limits)
+        # Narrow workgroups take less, so that several fit on a compute unit.
+        room = limits.shared_bytes * min(4 * group.width, MAX_WIDTH) // MAX_WIDTH - _reduction_bytes(
+            facts, group.subgroups
+        )
+        shared = []
+        for array in facts.temporaries:
+            capacity = power_of_two(max(evaluate(array.length, arguments) or 1, 64))
+            if capacity * array.type.bytes <= room:
+                room -= capacity * array.type.bytes
+                shared.append((array.name, capacity))
+        return replace(group, shared=tuple(shared)), {}
+
+    def apply(self, program: ir.Program) -> list[Dispatch]:
+        facts, capacities = profile(program), dict(self.shared)
         moved = {
             array: replace(array, space=Space.WORKGROUP, length=ir.Constant(Type.I32, capacities[array.name]))
-            for array in ir.arrays(program.body)
+            for array in facts.temporaries
             if array.name in capacities
         }
-        lowering = GroupLowering(self.width, self.subgroups)
-        return replace(program, body=lowering.finish(substitute(remove_dead_code(program.body), moved)))
+        body = GroupLowering(self.width, self.subgroups).finish(substitute(facts.body, moved))
+        return [Dispatch(replace(program, body=body), self.width)]
 
 
-def _power_of_two(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def _reduction_bytes(loops: list[ir.Loop], subgroups: int) -> int:
+def _reduction_bytes(facts: Profile, subgroups: int) -> int:
     """Loops share their room for partial sums, which is apart for each type."""
     most: dict[Type, int] = {}
-    for loop in loops:
-        for type, variables in _by_type(ir.reductions(loop)).items():
+    for totals in facts.reductions.values():
+        for type, variables in ir.by_type(totals).items():
             most[type] = max(most.get(type, 0), len(variables))
     return sum(count * type.bytes * (subgroups + 1) + 16 for type, count in most.items())
-
-
-def _by_type(variables: list[ir.Variable]) -> dict[Type, list[ir.Variable]]:
-    types = dict.fromkeys(variable.type for variable in variables)
-    return {type: [variable for variable in variables if variable.type is type] for type in types}
 
 
 class GroupLowering:
@@ -125,7 +120,7 @@ class GroupLowering:
         start = builder.apply(Op.ADD, loop.start, self.lane)
         builder.emit(ir.Loop(loop.index, start, loop.stop, self.width, LoopKind.SERIAL, body))
         self.close_region(index=loop.index if ir.is_constant(loop.start, 0) else None)
-        for totals in _by_type(list(partials)).values():
+        for totals in ir.by_type(list(partials)).values():
             sums = self.sum_over_threads([builder.read(partials[total]) for total in totals])
             for total, value in zip(totals, sums, strict=True):
                 builder.accumulate(total, value)

@@ -1,0 +1,109 @@
+"""The grid schedule: the whole GPU shares each long parallel loop, as a dispatch of its own.
+
+In that dispatch a workgroup takes one block of iterations, with a subgroup for each of a few chains. They read
+the same data together, so one pass over memory serves them all. The code between long loops runs under the
+group schedule.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from filbert.kernel import ir
+from filbert.kernel.analysis import profile
+from filbert.kernel.builder import Builder
+from filbert.kernel.ir import LoopKind, Op, Type
+from filbert.kernel.passes.cut import ACTIVE, ZERO, cut_at_calls
+from filbert.kernel.passes.dead_code import remove_dead_code
+from filbert.kernel.passes.outline import TILE, Task, block_arguments, emit_iteration, outline
+from filbert.kernel.passes.rewrite import recompute
+from filbert.kernel.schedules.dispatch import CHAINS, Dispatch, Limits, power_of_two
+from filbert.kernel.schedules.group import Group, GroupLowering
+from filbert.kernel.schedules.serial import serialise
+
+# A loop with less work is quicker in one workgroup than with two more dispatches.
+STAGE_OPERATIONS = 300_000
+CHAINS_TOGETHER = 4
+SUBGROUPS_PER_UNIT = 24
+MAX_BLOCKS = 1024
+
+
+@dataclass(frozen=True)
+class Grid:
+    stages: tuple[ir.Loop, ...]
+    together: int  # chains in a workgroup
+    width: int  # of those workgroups
+    between: Group
+
+    @classmethod
+    def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
+        facts, chains = profile(program), arguments[CHAINS]
+        works = {loop: cost.work(arguments).operations for loop, cost in facts.stages.items()}
+        # The longest loop is always a stage, so that asking for this schedule gives it.
+        stages = [loop for loop, work in works.items() if work >= min(STAGE_OPERATIONS, max(works.values()))]
+        together = min(power_of_two(chains), CHAINS_TOGETHER, limits.max_width // limits.subgroup_size)
+        wanted = min(max(SUBGROUPS_PER_UNIT * limits.compute_units // chains, 1), MAX_BLOCKS)
+        extra: dict[str, int] = {}
+        longest = 1
+        for number, loop in enumerate(stages):
+            count = facts.stages[loop].count(arguments)
+            tiles = max(min(-(-count // (wanted * TILE)), limits.max_block_tiles), 1)
+            is_staggered = tiles >= 2 * together
+            extra |= block_arguments(number, count, -(-tiles // together) * together if is_staggered else tiles)
+            extra[f"stagger{number}"] = TILE * is_staggered
+            extra[f"workgroups{number}"] = extra[f"blocks{number}"] * -(-chains // together)
+            longest = max(longest, extra[f"blocks{number}"] // 4)
+        rest = (cost.count(arguments) for cost in facts.cost.parallel_loops() if cost.loop not in stages)
+        between = Group.sized(max(longest, *rest, 1), chains, facts, limits)
+        return cls(tuple(stages), together, together * limits.subgroup_size, between), extra
+
+    def apply(self, program: ir.Program) -> list[Dispatch]:
+        numbers: dict[ir.Program, int] = {}
+
+        def call(builder: Builder, task: Task) -> None:
+            stage = ir.Program(f"{program.name}_stage{task.number}", self._stage(task))
+            numbers[stage] = task.number
+            builder.emit(ir.Call(stage, ZERO, ZERO))
+
+        dispatches = []
+        for piece in cut_at_calls(outline(profile(program).body, self.stages, call)):
+            if isinstance(piece.code, ir.Call):
+                stage = piece.code.program
+                dispatches.append(Dispatch(stage, self.width, f"workgroups{numbers[stage]}", piece.repeated))
+            else:
+                body = GroupLowering(self.between.width, self.between.subgroups).finish(remove_dead_code(piece.code))
+                dispatches.append(Dispatch(ir.Program(program.name, body), self.between.width, CHAINS, piece.repeated))
+        return dispatches
+
+    def _stage(self, task: Task) -> ir.Block:
+        builder = Builder()
+        apply, together = builder.apply, builder.constant(self.together)
+        chains, workgroup = builder.argument(CHAINS, Type.I32), apply(Op.WORKGROUP, type=Type.I32)
+        across = apply(Op.DIV, apply(Op.ADD, chains, builder.constant(self.together - 1)), together)
+        block = apply(Op.DIV, workgroup, across)
+        first_chain = apply(Op.MUL, apply(Op.SUB, workgroup, apply(Op.MUL, block, across)), together)
+        # Nothing here assumes the size or the number of subgroups, which a driver may choose.
+        subgroup, subgroups = apply(Op.SUBGROUP, type=Type.I32), apply(Op.SUBGROUP_COUNT, type=Type.I32)
+        with builder.loop(subgroup, together, LoopKind.SERIAL, subgroups) as member:
+            chain = apply(Op.ADD, first_chain, member)
+            with builder.when(apply(Op.LT, chain, chains)):
+                builder.emit(ir.Serve(chain))
+                with builder.when(builder.cast(builder.load(ACTIVE, ZERO), Type.BOOL)):
+                    _run_block(builder, task, block, member)
+        return serialise(builder.block)
+
+
+def _run_block(builder: Builder, task: Task, block: ir.Value, member: ir.Value) -> None:
+    apply, one = builder.apply, builder.constant(1)
+    changes, stop = task.enter(builder), recompute(builder, task.loop.stop)
+    rank, size = apply(Op.SUBGROUP_SUM_BEFORE, one), apply(Op.SUBGROUP_SUM, one)
+    start, end = task.start(builder, block), task.start(builder, apply(Op.ADD, block, one))
+    # Each chain takes a few tiles in an order of its own. So all are fetched at once, each by one chain for all.
+    stagger = apply(Op.MUL, member, builder.argument(f"stagger{task.number}", Type.I32))
+    with builder.loop(apply(Op.ADD, start, rank), end, LoopKind.SERIAL, size) as position:
+        index = apply(Op.XOR, position, stagger)
+        with builder.when(apply(Op.LT, index, stop)):
+            emit_iteration(builder, task, changes, index)
+    sums = [apply(Op.SUBGROUP_SUM, builder.read(changes[total])) for total in task.partials]
+    with builder.when(apply(Op.EQ, rank, ZERO)):
+        task.store_sums(builder, block, sums)

@@ -1,0 +1,153 @@
+"""Estimates of the time for all chains to take one leapfrog step, by which plans are compared.
+
+They are a rule, not a timing, so a job gets the same plan every time. The constants are round figures for recent
+hardware, and `python -m benchmarks.plans` shows how well they rank the plans. Times are in microseconds.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from filbert.graph.compile import Precision
+from filbert.graph.cost import StageCost, stage_costs
+from filbert.kernel.device import DeviceInfo
+from filbert.kernel.schedules import grid, group, simd
+from filbert.models.binding import BoundModel
+
+TREE_OPERATIONS = 60  # for each parameter, in the leapfrog step and the tree builder together
+
+CPU_STEP = 0.1
+CPU_VECTOR_OPERATION = 0.0003
+CPU_GATHER = 0.0008
+CPU_CACHE_BYTES = 1.5e6
+CPU_CACHE_RATE, CPU_MEMORY_RATE, CPU_TOTAL_MEMORY_RATE = 40e3, 15e3, 150e3  # bytes in a microsecond
+CPU_HAND_OVER = 3.0
+
+UNIT_OPERATION = 1 / 130e3  # in f32, on a compute unit with enough threads
+THREAD_OPERATION, THREAD_LOAD = 0.003, 0.2  # where one thread waits for each
+UNIT_READ_RATE = 70e3
+SUBGROUP_SUM_OPERATIONS = 20  # for each thread
+TREE_LATENCY, DISPATCH = 5.0, 4.0
+TREE_UNIFORM_OPERATIONS = 400  # that each thread repeats, in f64
+ROUND_TRIP, BUS_RATE = 8.0, 10e3  # the first is shared by the steps of a tree
+
+
+@dataclass(frozen=True)
+class Workload:
+    stages: Sequence[StageCost]
+    dimension: int
+    chains: int
+
+    @classmethod
+    def of(cls, bound: BoundModel, chains: int) -> Self:
+        return cls(stage_costs(bound.density_graph), bound.dimension, chains)
+
+    def data_bytes(self, precision: Precision) -> int:
+        return sum(stage.elements * stage.columns * _width(stage, precision) for stage in self.stages)
+
+
+def _width(stage: StageCost, precision: Precision) -> int:
+    return precision.value[stage.is_rows].bytes
+
+
+def step_time(
+    work: Workload, info: DeviceInfo, host: DeviceInfo, schedule: str, tree: str, precision: Precision
+) -> float:
+    if schedule == "cpu":
+        return _cpu(work, info, precision) + (ROUND_TRIP if tree == "host" else 0)
+    gpu = _Gpu(work, info, precision)
+    time = gpu.lane() if schedule == "lane" else gpu.shared(is_grid=schedule == "grid")
+    if tree == "device":
+        return time
+    transfer = 3 * precision.real.bytes * work.dimension * work.chains / BUS_RATE
+    # The host asks for some steps that its trees do not use, and every chain waits for the longest tree.
+    return 1.5 * (time + transfer) + ROUND_TRIP + 2 * _cpu(Workload((), work.dimension, work.chains), host, precision)
+
+
+def _cpu(work: Workload, info: DeviceInfo, precision: Precision) -> float:
+    cores, time = (
+        info.max_threads,
+        CPU_STEP + work.dimension * TREE_OPERATIONS * CPU_VECTOR_OPERATION / info.subgroup_size,
+    )
+    for stage in work.stages:
+        blocks = stage.elements * stage.operations // simd.BLOCK_OPERATIONS
+        team = (
+            min(max(cores // work.chains, 1), blocks, max(stage.parallel // 32, 1)) if blocks >= simd.MIN_BLOCKS else 1
+        )
+        elements, width = stage.elements / team, _width(stage, precision)
+        computing = elements * (
+            stage.operations * CPU_VECTOR_OPERATION * width / 8 / info.subgroup_size + stage.gathers * CPU_GATHER
+        )
+        size = elements * stage.columns * width
+        memory_rate = min(CPU_MEMORY_RATE, CPU_TOTAL_MEMORY_RATE / min(cores, team * work.chains))
+        time += max(computing, size / (CPU_CACHE_RATE if size < CPU_CACHE_BYTES else memory_rate)) + CPU_HAND_OVER * (
+            team > 1
+        )
+    return time * max(work.chains / cores, 1)
+
+
+@dataclass(frozen=True)
+class _Gpu:
+    work: Workload
+    info: DeviceInfo
+    precision: Precision
+
+    def slowness(self, width: int) -> float:
+        return 1.0 if width == 4 else 2.5 if self.info.fast_f64 else 40.0
+
+    @property
+    def tree(self) -> StageCost:
+        return StageCost(self.work.dimension, max(self.work.dimension, 1), 8, False, TREE_OPERATIONS, 0, 0)
+
+    def on_threads(self, stage: StageCost, threads: int) -> float:
+        """With this many threads for each chain: the wait of one, or the time for all on the units that they reach."""
+        width, chains, units = _width(stage, self.precision), self.work.chains, self.info.compute_units
+        rounds = math.ceil(stage.parallel / threads) * stage.elements / stage.parallel
+        waiting = rounds * (THREAD_LOAD + stage.operations * THREAD_OPERATION * math.sqrt(self.slowness(width)))
+        used = min(units, chains * math.ceil(threads / group.MAX_WIDTH))
+        operations = max(
+            rounds * threads, stage.elements
+        ) * stage.operations + threads * stage.sums * SUBGROUP_SUM_OPERATIONS * (threads > 1)
+        return max(waiting, chains * operations * UNIT_OPERATION * self.slowness(width) / used)
+
+    def reading(self, stage: StageCost, units: float, passes: float) -> float:
+        return passes * stage.elements * stage.columns * _width(stage, self.precision) / (units * UNIT_READ_RATE)
+
+    def lane(self) -> float:
+        # The threads of a subgroup are at different points of their trees, so each runs most of every branch.
+        return 4 * TREE_LATENCY + sum(self.on_threads(stage, 1) for stage in (*self.work.stages, *[self.tree] * 4))
+
+    def shared(self, is_grid: bool) -> float:
+        info, chains = self.info, self.work.chains
+        wide = [
+            stage
+            for stage in self.work.stages
+            if is_grid and stage.elements * stage.operations >= grid.STAGE_OPERATIONS
+        ]
+        narrow = [stage for stage in (*self.work.stages, self.tree) if stage not in wide]
+        busy = group.THREADS_PER_UNIT * info.compute_units // chains
+        threads = max(min(max(stage.parallel for stage in narrow), busy, group.MAX_WIDTH), info.subgroup_size)
+        units = min(chains, info.compute_units)
+        uniform = (
+            chains
+            * threads
+            * TREE_UNIFORM_OPERATIONS
+            * UNIT_OPERATION
+            * self.slowness(self.precision.real.bytes)
+            / units
+        )
+        time = max(TREE_LATENCY, uniform) + 2 * DISPATCH * max(len(wide), is_grid)
+        time += sum(max(self.on_threads(stage, threads), self.reading(stage, units, chains)) for stage in narrow)
+        for stage in wide:
+            threads = max(
+                min(stage.parallel, grid.SUBGROUPS_PER_UNIT * info.subgroup_size * info.compute_units // chains),
+                info.subgroup_size,
+            )
+            # Memory serves all units at a fraction of the rate of their caches.
+            memory_units = info.compute_units / (3.5 if info.fast_f64 else 7)
+            time += max(
+                self.on_threads(stage, threads),
+                self.reading(stage, memory_units, math.ceil(chains / grid.CHAINS_TOGETHER)),
+            )
+        return time
