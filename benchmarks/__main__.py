@@ -6,9 +6,11 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+from importlib import metadata
 from statistics import median
 
+import filbert
+from benchmarks.report import RESULTS, write_report
 from benchmarks.samplers import PEERS
 from benchmarks.workloads import WORKLOADS
 
@@ -42,27 +44,42 @@ def run(workload, sampler, seeds, limit):
     return result | {name: runs[0][name] if name == "plan" else median(item[name] for item in runs) for name in runs[0]}
 
 
+def describe_machine():
+    cpu, *others = filbert.devices()
+    gpus = [info.name for info in others if info.kind != "software"]
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("nutpie", "pymc", "numpyro", "jax"))
+    return {"hardware": f"{cpu.max_threads} cores ({cpu.name}), {gpus[0] if gpus else 'no GPU'}", "versions": versions}
+
+
 def main():
+    machine = describe_machine()
+    peers = [name for name in PEERS if "gpu" not in name or "no GPU" not in machine["hardware"]]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"by default all: {', '.join(WORKLOADS)}")
-    parser.add_argument("--samplers", nargs="+", default=["filbert", *PEERS], help="by default %(default)s")
+    parser.add_argument("--samplers", nargs="+", default=["filbert", *peers], help="by default %(default)s")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=300, help="seconds, after which a sampler is cut off")
-    parser.add_argument("--output", type=Path, help="a JSON file for the results")
+    parser.add_argument("--save", metavar="NAME", help="update results/NAME.json, and the table and chart in the docs")
     options = parser.parse_args()
-    results = []
+    path = RESULTS / f"{options.save}.json"
+    results = json.loads(path.read_text())["results"] if path.exists() else []
     for workload in options.workloads or WORKLOADS:
+        # A workload's figures all come from one run, so that they can be compared.
+        results = [item for item in results if item["workload"] != workload]
         for sampler in options.samplers:
             results.append(run(workload, sampler, options.seeds, options.limit))
             print(
                 *(
-                    f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
-                    for name, value in results[-1].items()
+                    f"{key}={value:.4g}" if type(value) is float else f"{key}={value}"
+                    for key, value in results[-1].items()
                 ),
                 flush=True,
             )
-            if options.output:
-                options.output.write_text(json.dumps(results, indent=1))
+            if options.save:
+                ordered = sorted(results, key=lambda item: list(WORKLOADS).index(item["workload"]))
+                path.write_text(json.dumps(machine | {"results": ordered}, indent=1) + "\n")
+    if options.save:
+        write_report()
 
 
 main()

@@ -1,9 +1,11 @@
 """Timing one sampler on one workload, in this process. It prints a line of JSON after each run."""
 
 import json
+import os
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -19,8 +21,14 @@ def quality(draws):
         [np.asarray(value, float).reshape(*value.shape[:2], -1) for value in draws.values()], axis=2
     )
     axes = {"chain_axis": 0, "draw_axis": 1}
-    bulk, tail = array_stats.ess(scalars, **axes), array_stats.ess(scalars, method="tail", prob=(0.05, 0.95), **axes)
-    return {"ess": float(min(bulk.min(), tail.min())), "r_hat": float(array_stats.rhat(scalars, **axes).max())}
+
+    def judge(part):
+        bulk, tail = array_stats.ess(part, **axes), array_stats.ess(part, method="tail", prob=(0.05, 0.95), **axes)
+        return min(bulk.min(), tail.min()), array_stats.rhat(part, **axes).max()
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        ess, r_hat = np.transpose(list(pool.map(judge, np.array_split(scalars, min(scalars.shape[2], 32), axis=2))))
+    return {"ess": float(ess.min()), "r_hat": float(r_hat.max())}
 
 
 def measure(workload_name, sampler_name, seeds):

@@ -117,3 +117,12 @@ WORKLOADS = {
     "logistic_1m": Workload(LOGISTIC, partial(logistic_data, 1_000_000, 50), logistic),
     "many_chains": Workload(LOGISTIC, partial(logistic_data, 1_000, 25), logistic, chains=1024),
 }
+
+# Sizes between the workloads, for judging the automatic choice of a plan.
+BETWEEN = {
+    "logistic_2k": Workload(LOGISTIC, partial(logistic_data, 2_000, 15), logistic),
+    "logistic_25k": Workload(LOGISTIC, partial(logistic_data, 25_000, 8), logistic),
+    "logistic_300k": Workload(LOGISTIC, partial(logistic_data, 300_000, 20), logistic),
+    "poisson_50k": Workload(POISSON, partial(poisson_data, 50_000, 500), poisson),
+    "chains_48": Workload(LOGISTIC, partial(logistic_data, 5_000, 30), logistic, chains=48),
+}

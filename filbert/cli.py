@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import inspect
+import io
 import json
 import os
 import sys
@@ -187,6 +188,8 @@ def serve(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the terminal cannot show
     try:
         app()
     except FilbertError as error:

@@ -23,7 +23,7 @@ from filbert.kernel.device import DeviceInfo
 from filbert.models.binding import BoundModel, bind
 from filbert.models.data.inputs import DataSource
 from filbert.models.model import Model, as_model
-from filbert.models.points import pack
+from filbert.models.points import initial_positions, pack
 from filbert.models.shapes import describe_shape
 from filbert.sampler.diagnosis import depth_advice, divergence_advice
 from filbert.sampler.estimate import Workload
@@ -97,6 +97,7 @@ def describe(model: ModelSource, data: DataSource, settings: Settings) -> str:
         return f"The model is valid.\nData: {', '.join(parsed.data)}\nParameters: {', '.join(parsed.parameters)}"
     bound = bind(parsed, data, settings.coords)
     plan, needs = prepare(bound, settings)
+    initial_positions(bound, settings.init)
 
     def listing(nodes: Mapping[str, Node]) -> str:
         return (

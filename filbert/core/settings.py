@@ -12,8 +12,8 @@ MAX_TREE_DEPTH = 20
 
 
 def _plain(value: Any) -> Any:
-    """NumPy and pandas values as Python's own."""
-    return value.tolist() if hasattr(value, "tolist") else value
+    """An array or an index as a list. Its own `tolist` would turn dates into integers."""
+    return list(value) if getattr(value, "ndim", 0) == 1 else value
 
 
 type Labels = Annotated[list[Any], BeforeValidator(_plain)]

@@ -21,6 +21,7 @@ from filbert.kernel.device import Buffer, Counters, Device, DeviceInfo, Launch, 
 from filbert.kernel.emit.llvm_module import emit_llvm
 from filbert.kernel.ir import Type
 from filbert.kernel.passes.bounds import FAULT, Checked, check_bounds
+from filbert.kernel.passes.outline import TILE
 from filbert.kernel.schedules import team
 from filbert.kernel.schedules.simd import ASSIST, MAIN, Simd
 
@@ -92,6 +93,9 @@ class CpuDevice(Device):
         buffers = self.bind(kernel.layout, chains, workers, arguments)
         block, boxes = kernel.layout.pack(arguments, buffers), mailboxes.array.reshape(workers, team_size, -1)
         return CpuLaunch(kernel, block, buffers, chains, boxes, self.counters, known.checked, faults)
+
+    def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
+        return TILE  # whatever the number of cores, because draws must not depend on it
 
     def _compile(self, programs: list[ir.Program]) -> Kernel:
         layout = Layout(programs)

@@ -34,7 +34,6 @@ class Queue:
         self.handle = vk.vkGetDeviceQueue(device, physical.queue_family, 0)
         self.lock = threading.RLock()
         self.closed = False
-        self.max_workgroups = physical.max_workgroups
         # A software device needs the core that polling would take.
         self.poll_seconds = 0.0 if physical.info.kind == "software" else POLL_SECONDS
         flags = vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT

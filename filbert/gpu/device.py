@@ -39,25 +39,25 @@ class VulkanDevice(Device):
         self.physical, self.info, self.counters = physical, physical.info, Counters()
         self._handle = handle = create_device(physical)
         self.pool = MemoryPool(handle, physical)
-        self._queue = Queue(handle, physical, self.counters)
+        self.queue = Queue(handle, physical, self.counters)
         self._pipelines = Pipelines(handle, physical, self.counters)
         self._shaders: weakref.WeakKeyDictionary[ir.Program, dict[Schedule, Shaders]] = weakref.WeakKeyDictionary()
-        self._destroy = weakref.finalize(self, _destroy, handle, self.pool, self._queue, self._pipelines)
+        self._destroy = weakref.finalize(self, _destroy, handle, self.pool, self.queue, self._pipelines)
 
     @property
     def closed(self) -> bool:
-        return self._queue.closed
+        return self.queue.closed
 
     def close(self) -> None:
         """Refuse further work, and free what no live buffer needs. Closing again does nothing."""
-        with self._queue.lock:
-            self._queue.closed = True
+        with self.queue.lock:
+            self.queue.closed = True
             self._destroy()
 
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:
         size = rows * length * type.bytes
-        with self._queue.lock:
-            self._queue.require_open()
+        with self.queue.lock:
+            self.queue.require_open()
             allocation = self.pool.allocate(size, placement)
         host = allocation.view(size).view(type.dtype).reshape(rows, length) if placement is Placement.HOST else None
         return Buffer(self, type, rows, length, allocation.address, host, allocation)
@@ -76,9 +76,12 @@ class VulkanDevice(Device):
     def _transfer(self, pairs: Sequence[tuple[Buffer, NDArray[Any]]], upload: bool) -> None:
         if any(buffer.device is not self for buffer, _ in pairs):
             raise DeviceError(f"A buffer belongs to another device than {self.info.id}.")
-        with self._queue.lock:
-            self._queue.require_open()
-            transfer(self._queue, self.pool, pairs, upload)
+        with self.queue.lock:
+            self.queue.require_open()
+            transfer(self.queue, self.pool, pairs, upload)
+
+    def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
+        return SCHEDULES[schedule or self.schedules[0]].threads(chains, self.physical.limits)
 
     def prepare(
         self, program: ir.Program, chains: int, arguments: Mapping[str, Any], schedule: str | None = None
@@ -94,12 +97,12 @@ class VulkanDevice(Device):
             if self.info.kind == "software":
                 slots = self.allocate(Type.I32, 1, math.prod(workgroups) * dispatch.width, Placement.HOST)
                 arguments[f"{loop_guard.SLOTS}{number}"] = slots
-            with self._queue.lock:
-                self._queue.require_open()
+            with self.queue.lock:
+                self.queue.require_open()
                 steps.append(Step(self._pipelines.get(spirv), workgroups, dispatch.repeated, slots))
         buffers = self.bind(shaders.layout, chains, chains, arguments)
         (block,) = self.put([np.frombuffer(shaders.layout.pack(arguments, buffers), np.int32)])
-        return VulkanLaunch(self._queue, self._pipelines, steps, block, buffers)
+        return VulkanLaunch(self.queue, self._pipelines, steps, block, buffers)
 
 
 def _as_stored(buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:

@@ -46,9 +46,9 @@ class Compiled:
     program: ir.Program
     feeds: Mapping[Feed, str]
 
-    def arguments(self, graph: Graph, device: Device) -> dict[str, Any]:
+    def arguments(self, graph: Graph, device: Device, chains: int = 1, schedule: str | None = None) -> dict[str, Any]:
         """The graph's own arguments, with its data on the device."""
-        return feed_arguments(self.feeds, graph, device)
+        return feed_arguments(self.feeds, graph, device, device.threads_for_a_chain(chains, schedule))
 
 
 _lock = threading.Lock()
@@ -98,7 +98,7 @@ def evaluate(
     compiled = compile_graph(_evaluate, graph, precision, count=len(nodes))
     targets = {f"target{number}": device.allocate(real, len(points), node.size) for number, node in enumerate(nodes)}
     (source,) = device.put([points.astype(real.dtype, copy=False)])
-    arguments = {**compiled.arguments(graph, device), **targets, "points": source}
+    arguments = {**compiled.arguments(graph, device, len(points), schedule), **targets, "points": source}
     device.prepare(compiled.program, len(points), arguments, schedule).run()
     values = device.read(list(targets.values()))
     return [np.reshape(value, (len(points), *node.lengths)) for value, node in zip(values, nodes, strict=True)]

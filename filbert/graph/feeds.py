@@ -27,8 +27,8 @@ PIECE_TILES = 160  # are rearranged by one thread at a time
 class Source:
     """A graph, with the orderings of its scatter nodes."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.graph, self.threads = graph, threads
         self._orderings: dict[int, Ordering] = {}
 
     def value(self, number: int) -> NDArray[Any]:
@@ -37,7 +37,7 @@ class Source:
     def ordering(self, scatter: int) -> Ordering:
         if scatter not in self._orderings:
             node = self.graph.nodes[scatter]
-            self._orderings[scatter] = Ordering.of(np.asarray(node.operands[1].value), node.size)
+            self._orderings[scatter] = Ordering.of(np.asarray(node.operands[1].value), node.size, self.threads)
         return self._orderings[scatter]
 
 
@@ -130,9 +130,9 @@ class SlotMap:
 type Feed = Length | Values | OrderingPart | SlotMap
 
 
-def feed_arguments(feeds: Mapping[Feed, str], graph: Graph, device: Device) -> dict[str, Any]:
-    """The arguments to add to a launch on `device`."""
-    source = Source(graph)
+def feed_arguments(feeds: Mapping[Feed, str], graph: Graph, device: Device, threads: int) -> dict[str, Any]:
+    """The arguments to add to a launch on `device`, where this many threads serve each chain."""
+    source = Source(graph, threads)
     values = {name: feed.make(source) for feed, name in feeds.items()}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     values |= dict(zip(arrays, device.put(list(arrays.values())), strict=True))

@@ -12,14 +12,14 @@ from filbert.graph.structure import broadcast, broadcast_to, reshape, scatter, t
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     """The derivative of `output` in each input, with that input's shape."""
     adjoints = {output: constant(1)}
-    # Below a branch of `where`, an adjoint of zero must stay zero, though the derivative there may be infinite.
+    # Where `where` or a gather leaves an element out, its adjoint must stay zero, though a derivative be infinite.
     masked: set[Node] = set()
     for node in reversed(in_order([output], lambda node: () if node.is_known else node.operands)):
         if node not in adjoints or node.is_known:
             continue
         for operand, share in _shares(node, adjoints[node], node in masked):
             adjoints[operand] = adjoints[operand] + share if operand in adjoints else share
-            if node in masked or node.is_a("where"):
+            if node in masked or node.is_a("where") or node.kind is Kind.TAKE:
                 masked.add(operand)
     return [adjoints.get(node) or broadcast_to(constant(0), node.shape) for node in inputs]
 

@@ -16,7 +16,8 @@ TILE_BITS = 5
 TILE = 1 << TILE_BITS
 HEIGHTS = [2**power for power in range(11)]
 CHUNK_COST = 5  # of starting and finishing a chunk, in rows
-LANES = 64  # fewer chunks than this leave lanes idle
+SUM_COST = 0.2  # of adding a chunk to its group
+MAX_SUMMING_THREADS = 512
 
 
 def tile_start(index: Any, height: Any) -> Any:
@@ -33,9 +34,10 @@ class Ordering:
     slot_of_row: NDArray[np.int32]
 
     @classmethod
-    def of(cls, index: NDArray[np.int32], group_count: int) -> "Ordering":
+    def of(cls, index: NDArray[np.int32], group_count: int, threads: int) -> "Ordering":
+        """For this many threads or lanes to a chain."""
         sizes = np.bincount(index, minlength=group_count)
-        height = min(HEIGHTS, key=lambda height: _cost(-(-sizes // height), height))
+        height = min(HEIGHTS, key=lambda height: _cost(-(-sizes // height), height, threads))
         starts = np.concatenate([[0], np.cumsum(-(-sizes // height))])
         groups = np.repeat(np.arange(group_count), np.diff(starts))
         counts = np.minimum(sizes[groups] - (np.arange(len(groups)) - starts[groups]) * height, height)
@@ -63,6 +65,7 @@ class Ordering:
         return rows
 
 
-def _cost(chunks: NDArray[Any], height: int) -> int:
-    # On a GPU, one thread sums all chunks of the largest group while the others wait.
-    return int(max(chunks.sum(), LANES) * (height + CHUNK_COST) + LANES * chunks.max(initial=0))
+def _cost(chunks: NDArray[Any], height: int, threads: int) -> float:
+    """The rows that a thread visits, and then the chunks, where all wait for the one with the largest group."""
+    visits = -(-chunks.sum() // threads) * (height + CHUNK_COST)
+    return float(visits + SUM_COST * -(-len(chunks) // min(threads, MAX_SUMMING_THREADS)) * chunks.max(initial=0))

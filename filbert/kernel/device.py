@@ -120,6 +120,10 @@ class Device(ABC):
     ) -> Launch:
         """Compile a program, or find it compiled, and bind its arguments. The first of `schedules` is the default."""
 
+    @abstractmethod
+    def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
+        """How many iterations of a long parallel loop run at once. Data can be laid out to suit."""
+
     def put(self, arrays: Sequence[NDArray[Any]], interleaved: bool = False) -> list[Buffer]:
         """Buffers that hold these arrays, with a row for each row of a matrix. The CPU does not copy them."""
         buffers = [self.allocate(Type(array.dtype.name), *as_rows(array).shape) for array in arrays]

@@ -99,6 +99,7 @@ class BoundModel:
                         self._observe(step)
                     case syntax.Target():
                         self.terms.append(Term(step.place, self.evaluator.node(step.value)))
+                        self.evaluator.require_finite(self.terms[-1].pointwise, step.value)
         self.parameters = {name: parameters[name] for name in model.parameters}
         self.terms.sort(key=lambda term: (term.place.line, term.place.column))
 
@@ -171,7 +172,10 @@ class BoundModel:
 
 def bind_data(model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None = None) -> Dimensions:
     """Read the model's data, and resolve its dimensions."""
-    inputs = read_inputs(source, model.data, label_columns(model))
+    listed = {*(coords or {}), *(name for name, size in model.sizes.items() if isinstance(size.value, syntax.List))}
+    labels = dict.fromkeys(model.text_names, False)
+    labels |= {name: (model.data[name].target or name) in listed for name in label_columns(model)}
+    inputs = read_inputs(source, model.data, labels)
     supplied = {name.casefold(): name for name in inputs.supplied if name not in model.data}
     for name, parameter in model.parameters.items():
         if name not in model.used_names and name.casefold() in supplied:
@@ -186,9 +190,9 @@ def bind_data(model: Model, source: DataSource, coords: Mapping[str, Sequence[An
                 f"model.{suggestion(name, model.dimension_names)}"
             )
     declared = {name: _declared(model, inputs, item) for name, item in model.sizes.items()}
-    for name, labels in (coords or {}).items():
-        if isinstance(size := declared.get(name), int) and size != len(labels):
-            raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(labels)} labels.")
+    for name, given in (coords or {}).items():
+        if isinstance(size := declared.get(name), int) and size != len(given):
+            raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(given)} labels.")
     return Dimensions(model, inputs, {**declared, **(coords or {})})
 
 

@@ -15,7 +15,8 @@ from filbert.graph.node import Kind, Node, Shape, constant, data, index_data
 from filbert.graph.structure import broadcast, broadcast_to
 from filbert.models import calls, syntax
 from filbert.models.data.column import as_labels, describe_place
-from filbert.models.data.dimensions import Dimensions, find_labels, indexed_dimension
+from filbert.models.data.dimensions import Dimensions, indexed_dimension
+from filbert.models.data.joins import find_labels
 from filbert.models.distributions import FAMILIES
 from filbert.models.law import Argument, Law, Requirement
 from filbert.models.model import Model
@@ -90,9 +91,16 @@ class Evaluator:
             return self.compare_text(expression)
         left, right = self.operands([expression.left, expression.right])
         if operator == "@":
-            return matrix_product(left, right)
+            return matrix_product(left, right, is_finite=not self._branches)
         if operator == "**" and isinstance(exponent, syntax.Number) and abs(exponent.value) in UNROLLED_POWERS:
             return _whole_power(left, int(exponent.value))
+        if (
+            operator == "/"
+            and not (left.is_known or self._branches)
+            and right.value is not None
+            and not right.value.all()
+        ):
+            raise self.refuse(right, right.value == 0, expression.right, "a divisor must not be zero")
         left, right = broadcast_together([left, right])
         if operator in "&|":
             return apply(
@@ -149,7 +157,28 @@ class Evaluator:
                 if step == 0:
                     raise item.place.error("the step of a slice cannot be zero.")
                 return slice(start, stop, step)
-        return self.picker(item) or self.node(item)
+        return self.picker(item) or self.positions(item)
+
+    def positions(self, item: Expression) -> Node:
+        node, columns = self.node(item), self.columns_in(item)
+        if self.is_truth(item):
+            raise item.place.error("a condition cannot select elements. Multiply by it, or use `where`.")
+        if node.value is not None and columns and node.shape:
+            raise item.place.error(
+                f"a column indexes only its own dimension. Declare `{columns[0]}` with `in` and that dimension if "
+                "it holds labels, and add `from 0` or `from 1` if it holds positions."
+            )
+        if node.value is not None and columns and node.value < 0:
+            raise self.refuse(node, node.value < 0, item, "a position that comes from data counts from 0")
+        return node
+
+    def is_truth(self, item: Expression) -> bool:
+        while isinstance(item, syntax.Index) or (isinstance(item, syntax.Name) and item.name in self.model.definitions):
+            item = item.target if isinstance(item, syntax.Index) else self.model.definitions[item.name].value
+        if isinstance(item, syntax.List):
+            return any(map(self.is_truth, item.items))
+        is_condition = isinstance(item, syntax.Binary) and item.operator[0] in "<>=!&|"
+        return is_condition or (isinstance(item, syntax.Name) and item.name in ("True", "False"))
 
     def picker(self, item: Expression) -> Picker | None:
         """A column that picks from a dimension, or a selection from one, such as `state[county]`."""
@@ -205,8 +234,10 @@ class Evaluator:
             raise expression.place.error("a distribution, such as `Normal(0, 1)`, is needed here.")
         arguments = {name: Argument(self.node(item), item) for name, item in calls.match_arguments(expression).items()}
         family = calls.family_of(expression)
-        for name in family.domains() if not self._branches else ():
-            self.require_finite(arguments[name].node, arguments[name].expression)
+        for name, argument in arguments.items() if not self._branches else ():
+            # A bound that is infinite throughout is no bound.
+            if name in family.domains() or not np.all(argument.node.value == {"lower": -np.inf, "upper": np.inf}[name]):
+                self.require_finite(argument.node, argument.expression)
         return Law(family, arguments)
 
     # Checks on data

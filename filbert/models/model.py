@@ -45,6 +45,8 @@ class Model:
     """A model in Filbert's language. Making one parses and checks its text, and raises `ModelError`."""
 
     def __init__(self, source: str) -> None:
+        if not isinstance(source, str):
+            raise ModelError(f"`Model` takes the text of a model, not {type(source).__name__}.")
         self.source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         statements = parse(self.source)
         self.data: dict[str, Data] = {}
@@ -56,6 +58,7 @@ class Model:
             self._declare(statement)
         steps = [self._classify(item) for item in statements if not isinstance(item, Data | syntax.Dimension)]
         self.dimension_names = self._dimension_names()
+        self.text_names: set[str] = set()  # of what is compared with text
         self.used_names = self._check_names(steps)
         self.steps = self._in_order(steps)
         self._check_observations()
@@ -133,6 +136,8 @@ class Model:
             elif isinstance(item, Name):
                 self._check_name(item)
                 used.add(item.name)
+            elif isinstance(item, syntax.Binary) and any(isinstance(side, syntax.Text) for side in item.children()):
+                self.text_names.update(side.name for side in item.children() if isinstance(side, Name))
         for data in self.data.values():
             if data.name not in used | self.dimension_names:
                 raise data.place.error(

@@ -9,34 +9,29 @@ from numpy.typing import NDArray
 from filbert.core.errors import SettingsError
 from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel
-from filbert.models.data.column import Column, as_labels
-from filbert.models.data.dimensions import find_labels
+from filbert.models.data.column import Column
+from filbert.models.data.joins import by_index
 from filbert.models.syntax import suggestion
 
 
 def pack(bound: BoundModel, values: Mapping[str, Any]) -> NDArray[np.float64]:
     """The input vector, with NaN for parameters that have no value. A value broadcasts, or is joined by label."""
+    if not isinstance(values, Mapping):
+        raise SettingsError(f"Values are a mapping from the names of parameters, not {type(values).__name__}.")
     vector = np.full(bound.dimension, np.nan)
     for name, value in values.items():
         if name not in bound.parameters:
             raise SettingsError(f"`{name}` is not a parameter of the model.{suggestion(str(name), bound.parameters)}")
-        parameter, column = bound.parameters[name], Column.of(name, value)
+        node = bound.parameters[name].input
+        column = Column.of(name, value).transposed([axis.name or "" for axis in node.shape])
+        for at, axis in zip(range(column.values.ndim)[::-1], node.shape[::-1], strict=False):
+            if axis.name and column.is_labelled(at):
+                column = by_index(column, at, bound.dimensions.get(axis.name))
         numbers = column.numbers()
-        for at, axis in enumerate(parameter.input.shape[: numbers.ndim]):
-            labels = bound.dimensions.get(axis.name).labels if axis.name else None
-            if labels is not None and (index := column.labels(at)) is not None:
-                found = find_labels(as_labels(index), labels) if index.is_unique else np.full(1, -1)
-                if (found < 0).any():
-                    raise SettingsError(f"`{name}` needs one value for each label of `{axis.name}`.")
-                numbers = numbers.take(found, at)
         try:
-            vector[parameter.offset :][: parameter.input.size] = np.broadcast_to(
-                numbers, parameter.input.lengths
-            ).ravel()
+            vector[bound.parameters[name].offset :][: node.size] = np.broadcast_to(numbers, node.lengths).ravel()
         except ValueError:
-            raise SettingsError(
-                f"`{name}` has the shape {parameter.input.lengths}, but its value has {numbers.shape}."
-            ) from None
+            raise SettingsError(f"`{name}` has the shape {node.lengths}, but its value has {numbers.shape}.") from None
     return vector
 
 
@@ -53,3 +48,8 @@ def unconstrained(bound: BoundModel, values: Mapping[str, Any]) -> NDArray[np.fl
                 "value too."
             )
     return np.concatenate([value.ravel() for value in free])
+
+
+def initial_positions(bound: BoundModel, init: Mapping[str, Any] | list[dict[str, Any]]) -> NDArray[np.float64]:
+    """A row for each chain, or one for all."""
+    return np.stack([unconstrained(bound, values) for values in (init if isinstance(init, list) else [init])])

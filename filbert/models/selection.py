@@ -10,7 +10,8 @@ from filbert.core.errors import ModelError
 from filbert.graph.node import Axis, Node, Shape, index_data
 from filbert.graph.structure import broadcast, broadcast_to, take
 from filbert.models.data.column import as_labels
-from filbert.models.data.dimensions import Dimensions, find_labels, require_size
+from filbert.models.data.dimensions import Dimensions, require_size
+from filbert.models.data.joins import Dimension, find_labels
 from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import suggestion
 
@@ -80,7 +81,8 @@ def _result_shape(items: Sequence[tuple[Axis | None, Any]], picked: Shape, dimen
 
 
 def _positions(selector: Any, axis: Axis, dimensions: Dimensions) -> Node:
-    labels = dimensions.get(axis.name).labels if axis.name else None
+    dimension = dimensions.get(axis.name) if axis.name else Dimension(axis, "")
+    labels = dimension.coordinates if isinstance(selector, Labels) else dimension.labels
     if isinstance(selector, Picker):
         if selector.axis is not axis:
             raise ModelError(
@@ -100,12 +102,6 @@ def _positions(selector: Any, axis: Axis, dimensions: Dimensions) -> Node:
     value = selector.value
     if value is None:
         raise ModelError("an index cannot depend on a parameter.")
-    if any(item.name for item in selector.shape):
-        raise ModelError(
-            f"a column indexes only its own dimension. Declare it `in {axis.name or 'a_dimension'}` if it holds "
-            "labels, "
-            "and add `from 0` or `from 1` if it holds positions."
-        )
     if labels is not None and labels.dtype.kind in "iuf":
         raise ModelError(
             f"`{axis.name}` has numbers as labels, so a number here is ambiguous. Put a label in quotes, as in "

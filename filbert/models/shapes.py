@@ -44,15 +44,17 @@ def broadcast_together(nodes: Sequence[Node]) -> list[Node]:
     return [broadcast_to(node, shape) if node.shape else node for node in nodes]
 
 
-def matrix_product(left: Node, right: Node) -> Node:
+def matrix_product(left: Node, right: Node, is_finite: bool) -> Node:
+    """The quick form of the product would spread a value that is not finite to the whole gradient."""
     if not all(1 <= len(node.shape) <= 2 for node in (left, right)):
         raise ModelError(
             f"`@` takes vectors and matrices, not {describe_shape(left.shape)} and {describe_shape(right.shape)}."
         )
     inner = _combine(left.shape[-1], right.shape[0], may_stretch=False)
-    if len(left.shape) + len(right.shape) == 3:
+    if is_finite and len(left.shape) + len(right.shape) == 3:
         return matvec(left, right) if len(left.shape) == 2 else matvec(transpose(right, (1, 0)), left)
     shape = (*left.shape[:-1], *right.shape[1:], inner)
     require_size(shape)
-    places = ((0, 2), (2, 1)) if len(shape) == 3 else ((0,), (0,))
-    return total(broadcast(left, shape, places[0]) * broadcast(right, shape, places[1]), [len(shape) - 1])
+    last = len(shape) - 1
+    places = (0, last)[-len(left.shape) :], (last, last - 1)[: len(right.shape)]
+    return total(broadcast(left, shape, places[0]) * broadcast(right, shape, places[1]), [last])

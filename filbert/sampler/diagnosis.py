@@ -27,6 +27,7 @@ def summary(trace: xr.DataTree, var_names: Sequence[str] | None = None) -> pd.Da
 
     if "posterior" not in getattr(trace, "children", ()):
         raise TraceError("A summary needs a trace with a `posterior` group.")
+    var_names = [var_names] if isinstance(var_names, str) else var_names
     for name in set(var_names or ()) - set(trace["posterior"].data_vars):
         raise TraceError(f"The trace has no variable `{name}`.")
     # A constant has no R-hat, and NaN says so without a warning.

@@ -110,7 +110,7 @@ class DeviceTree(Driver):
         self.resident = StateBuffers(Chain, self.chains.width, *parts)
         self.job["spans"] = replace(self.job["spans"], interleaved=is_lane)
         compiled = compile_graph(sample_on_device, graph, plan.precision)
-        arguments = compiled.arguments(graph, device) | {
+        arguments = compiled.arguments(graph, device, settings.chains, plan.schedule) | {
             "chain": self.resident,
             "job": self.job,
             "control": self.control,

@@ -17,18 +17,19 @@ from filbert.models.binding import BoundModel
 
 TREE_OPERATIONS = 60  # for each parameter, in the leapfrog step and the tree builder together
 
-CPU_STEP = 0.1
-CPU_VECTOR_OPERATION = 0.0003
+CPU_STEP = 0.2
+CPU_VECTOR_OPERATION = 0.0007
 CPU_GATHER = 0.0008
 CPU_CACHE_BYTES = 1.5e6
-CPU_CACHE_RATE, CPU_MEMORY_RATE, CPU_TOTAL_MEMORY_RATE = 40e3, 15e3, 150e3  # bytes in a microsecond
-CPU_HAND_OVER = 3.0
+CPU_CACHE_RATE, CPU_MEMORY_RATE, CPU_TOTAL_MEMORY_RATE = 30e3, 10e3, 100e3  # bytes in a microsecond
+CPU_HAND_OVER = 7.0
 
 UNIT_OPERATION = 1 / 130e3  # in f32, on a compute unit with enough threads
 THREAD_OPERATION, THREAD_LOAD = 0.003, 0.2  # where one thread waits for each
 UNIT_READ_RATE = 70e3
 SUBGROUP_SUM_OPERATIONS = 20  # for each thread
-TREE_LATENCY, DISPATCH = 5.0, 4.0
+TREE_LATENCY, DISPATCH = 3.5, 7.0
+GATHER_OPERATIONS = 100  # for a load that neighbouring threads do not share
 TREE_UNIFORM_OPERATIONS = 400  # that each thread repeats, in f64
 ROUND_TRIP, BUS_RATE = 8.0, 10e3  # the first is shared by the steps of a tree
 
@@ -103,20 +104,19 @@ class _Gpu:
     def on_threads(self, stage: StageCost, threads: int) -> float:
         """With this many threads for each chain: the wait of one, or the time for all on the units that they reach."""
         width, chains, units = _width(stage, self.precision), self.work.chains, self.info.compute_units
+        operations = stage.operations + stage.gathers * GATHER_OPERATIONS
         rounds = math.ceil(stage.parallel / threads) * stage.elements / stage.parallel
-        waiting = rounds * (THREAD_LOAD + stage.operations * THREAD_OPERATION * math.sqrt(self.slowness(width)))
+        waiting = rounds * (THREAD_LOAD + operations * THREAD_OPERATION * math.sqrt(self.slowness(width)))
         used = min(units, chains * math.ceil(threads / group.MAX_WIDTH))
-        operations = max(
-            rounds * threads, stage.elements
-        ) * stage.operations + threads * stage.sums * SUBGROUP_SUM_OPERATIONS * (threads > 1)
-        return max(waiting, chains * operations * UNIT_OPERATION * self.slowness(width) / used)
+        total = rounds * threads * operations + threads * stage.sums * SUBGROUP_SUM_OPERATIONS * (threads > 1)
+        return max(waiting, chains * total * UNIT_OPERATION * self.slowness(width) / used)
 
     def reading(self, stage: StageCost, units: float, passes: float) -> float:
         return passes * stage.elements * stage.columns * _width(stage, self.precision) / (units * UNIT_READ_RATE)
 
     def lane(self) -> float:
         # The threads of a subgroup are at different points of their trees, so each runs most of every branch.
-        return 4 * TREE_LATENCY + sum(self.on_threads(stage, 1) for stage in (*self.work.stages, *[self.tree] * 4))
+        return 4 * TREE_LATENCY + sum(self.on_threads(stage, 1) for stage in (*self.work.stages, *[self.tree] * 12))
 
     def shared(self, is_grid: bool) -> float:
         info, chains = self.info, self.work.chains

@@ -15,11 +15,11 @@ from filbert.sampler.memory import device_bytes, has_room
 
 TYPICAL_TREE = 15  # steps
 # In microseconds. No GPU takes a step sooner than this, so a CPU that does is chosen without starting Vulkan.
-QUICKEST_GPU_STEP = 8.0
+QUICKEST_GPU_STEP = 6.0
 GPU_SETUP = 15e3
 UPLOAD_RATE = 3e3  # bytes in a microsecond, with their rearrangement
 # `mixed` must gain enough to pay for its check, which needs a warm-up.
-MIXED_HANDICAP, MIXED_SETUP, MIXED_MIN_TUNE = 1.15, 10e3, 100
+MIXED_HANDICAP, MIXED_SETUP, MIXED_MIN_TUNE, MIXED_MIN_ROWS = 1.15, 10e3, 100, 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Plan:
 def plan_sampling(work: Workload, settings: Settings) -> Plan:
     trees = ("device", "host") if settings.tree == "auto" else (settings.tree,)
     steps = (settings.tune + settings.draws) * (settings.steps or TYPICAL_TREE)
-    return _Chooser(work, settings, trees, steps, may_mix=settings.tune >= MIXED_MIN_TUNE).choose()
+    rows = sum(stage.elements for stage in work.stages if stage.is_rows)
+    return _Chooser(work, settings, trees, steps, settings.tune >= MIXED_MIN_TUNE and rows >= MIXED_MIN_ROWS).choose()
 
 
 def plan_steps(work: Workload, options: Placement, steps: int) -> Plan:

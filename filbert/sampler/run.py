@@ -12,7 +12,7 @@ from filbert.core.errors import PrecisionError, SamplingError
 from filbert.core.settings import Settings
 from filbert.graph.compile import Precision
 from filbert.models.binding import BoundModel
-from filbert.models.points import unconstrained
+from filbert.models.points import initial_positions
 from filbert.sampler.accuracy import AccuracyCheck
 from filbert.sampler.chain import START_ATTEMPTS, STATISTICS
 from filbert.sampler.drivers import DeviceTree, Driver, HostTree
@@ -49,8 +49,7 @@ def run_chains(
     """
     started, counters = time.perf_counter(), plan.device.counters
     dispatches = counters.dispatches
-    starts = settings.init if isinstance(settings.init, list) else [settings.init]
-    initial = np.stack([unconstrained(bound, values) for values in starts])
+    initial = initial_positions(bound, settings.init)
     driver = (HostTree if plan.tree == "host" else DeviceTree)(bound.density_graph, settings, seed, initial, plan)
     prepared, was_interrupted = time.perf_counter(), False
     try:

@@ -31,7 +31,11 @@ class Stepper:
             name: device.allocate(real, chains, self.capacity * width, Placement.HOST) for name, width in widths.items()
         }
         compiled = compile_graph(leapfrog_chain, graph, plan.precision)
-        arguments: Mapping[str, Any] = {**compiled.arguments(graph, device), **self.results, "request": self.request}
+        arguments: Mapping[str, Any] = {
+            **compiled.arguments(graph, device, chains, plan.schedule),
+            **self.results,
+            "request": self.request,
+        }
         self.launch = device.prepare(compiled.program, chains, arguments, plan.schedule)
         self.operations = estimate_work(compiled.program, arguments).operations
         self.pacer = Pacer(chains * self.operations, self.capacity)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 
-RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "quantile", "ci_bound", "plot_axis"})
+RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "label", "variable", "ci_bound", "plot_axis"})
 MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
 RECORDED_SETTINGS = "chains", "draws", "tune", "thin", "method", "steps", "target_accept", "max_tree_depth"
@@ -65,7 +65,7 @@ def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
         for prefix, rows in phases.items()
         for group, arrays in drawn.items()
     }
-    for group, arrays in _data(bound).items():
+    for group, arrays in _data(bound, layout).items():
         if arrays:
             groups[group] = layout.dataset(arrays, attributes)
     return xr.DataTree(xr.Dataset(attrs=attributes), {name: xr.DataTree(group) for name, group in groups.items()})
@@ -79,19 +79,21 @@ def _at_draws(nodes: Mapping[str, Node], positions: NDArray[Any]) -> Arrays:
     }
 
 
-def _data(bound: BoundModel) -> dict[str, Arrays]:
+def _data(bound: BoundModel, layout: _Layout) -> dict[str, Arrays]:
     model, dimensions = bound.model, bound.dimensions
     observed, constant = {}, {}
     for name, data in model.data.items():
         shape, target = dimensions.shape(data.dimensions), indexed_dimension(model, data)
         labels = dimensions.get(target).labels if target and data.base is None else None
-        values = dimensions.column(name).values if labels is None else labels.to_numpy()[dimensions.positions(name)]
+        values = (
+            dimensions.column(name).values if labels is None else labels.to_numpy()[dimensions.positions(name), ...]
+        )
         if values.dtype.kind == "O" and labels is None:
             values = values.astype(np.float64 if name in bound.evaluator.nodes or target else str)
         if name in bound.observations:
             observed[name] = shape, _kept(values)
         elif not any(isinstance(item, Name) and item.name == name for item in data.dimensions):
-            constant[f"{name}_label" if name in model.dimension_names else name] = shape, _kept(values)
+            constant[layout.free(f"{name}_label") if name in model.dimension_names else name] = shape, _kept(values)
     for name, item in bound.observations.items():
         observed.setdefault(name, (item.value.shape, np.array(item.value.value)))
     return {"observed_data": observed, "constant_data": constant}
@@ -110,13 +112,13 @@ class _Layout:
         self.dimensions = bound.dimensions
         self.taken = {*model.data, *model.parameters, *model.definitions, *model.dimension_names, *RESERVED}
 
-    def _free(self, name: str) -> str:
+    def free(self, name: str) -> str:
         while name in self.taken:
             name += "_"
         return name
 
     def _allowed(self, name: str) -> str:
-        return self._free(name) if name in RESERVED else name
+        return self.free(name) if name in RESERVED else name
 
     def dataset(self, arrays: Arrays, attributes: Mapping[str, Any], chains: NDArray[Any] | None = None) -> xr.Dataset:
         import xarray as xr
@@ -133,11 +135,11 @@ class _Layout:
                 if axis.name and repeats == 1:
                     names.append(self._allowed(axis.name))
                 else:
-                    names.append(self._free(f"{axis.name}_{repeats}" if axis.name else f"{name}_dim_{at}"))
+                    names.append(self.free(f"{axis.name}_{repeats}" if axis.name else f"{name}_dim_{at}"))
                 labels = self.dimensions.get(axis.name).coordinates if axis.name else None
                 coordinates[names[-1]] = np.arange(axis.length) if labels is None else labels.to_numpy()
             variables[self._allowed(name)] = names, values
-        named_apart = {self._free(name) if name in coordinates else name: item for name, item in variables.items()}
+        named_apart = {self.free(name) if name in coordinates else name: item for name, item in variables.items()}
         return xr.Dataset(named_apart, coordinates, attributes)
 
 

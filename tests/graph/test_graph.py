@@ -150,7 +150,7 @@ def test_an_ordering_gives_each_row_one_slot_in_a_chunk_of_its_group(seed):
     random = np.random.default_rng(seed)
     groups = random.integers(1, 300)
     index = (groups * random.random(random.integers(1, 5000)) ** random.uniform(0.2, 9)).astype(np.int32)
-    ordering = Ordering.of(index, groups)
+    ordering = Ordering.of(index, groups, threads=2 ** random.integers(12))
     tile, row, lane = np.unravel_index(
         ordering.slot_of_row, (ordering.slots // (ordering.height * TILE), ordering.height, TILE)
     )

@@ -51,7 +51,7 @@ def test_a_column_of_one_dimension_picks_through_another():
 
 def test_group_level_data_is_joined_by_label():
     rows, expected = {"y": [1, 2, 4], "county": ["b", "a", "b"]}, [("a", 7), ("b", 9)]
-    for u in {"b": 9, "a": 7, "z": 0}, pd.Series([9, 7], ["b", "a"]), [9, 7, 9]:
+    for u in {"b": 9, "a": 7, "z": 0}, {"a": 7, "b": 9}, pd.Series([9, 7], ["b", "a"]), [9, 7, 9]:
         assert slopes(LEVELS, rows | {"u": u}) == expected
     assert slopes(LEVELS, pd.DataFrame(rows | {"u": [9, 7, 9]}, index=[5, 3, 8])) == expected
     assert slopes(LEVELS, rows | {"u": [9, 7]}, coords={"county": ["b", "a"]}) == expected[::-1]
@@ -64,6 +64,40 @@ def test_group_level_data_is_joined_by_label():
             slopes(LEVELS, rows | {"u": u})
 
 
+def test_whole_numbers_as_keys_are_labels_and_not_positions():
+    u, expected = {0: 10, 1: 20, 2: 30}, [(0, 10), (1, 20), (2, 30)]
+    for county in [2, 0, 1], [2, 0, 1, 1]:
+        rows = {"y": county, "county": county}
+        means = pd.DataFrame(rows).groupby("county")["y"].mean() * 10 + 10
+        assert slopes(LEVELS, rows | {"u": u}) == slopes(LEVELS, rows | {"u": means}) == expected
+        assert slopes(LEVELS, rows | {"u": u}, coords={"county": [2, 1, 0]}) == expected[::-1]
+    with pytest.raises(DataError, match=r"could be labels of `county` or only positions"):
+        slopes(LEVELS, rows | {"u": pd.Series([10, 20, 30])}, coords={"county": [2, 1, 0]})
+
+
+@pytest.mark.parametrize("size", ["", "\ndim area = 3"])
+def test_an_index_of_positions_says_where_each_value_goes(size):
+    model = "data i[row] in area from 1, u[area]\na[area] ~ Flat()\ntarget += a[i] * u[i]" + size
+    for u in pd.Series({3: 30, 1: 10, 2: 20}), {"3": 30, "1": 10, "2": 20}, [10, 20, 30], pd.Series([10, 20, 30]):
+        assert [slope for _, slope in slopes(model, {"i": [3, 1, 2, 2], "u": u})] == [10, 40, 30]
+
+
+def test_values_of_parameters_are_joined_by_label():
+    model = 'data X[row, k]\nb[k] ~ Flat()\nm[row, k] ~ Flat()\ntarget += sum(X @ b) + sum(m * X) + b["q"]'
+    data = {"X": pd.DataFrame({"p": [1.0], "q": [10.0]})}
+    m = xr.DataArray([[300], [200]], {"k": ["q", "p"]}, ("k", "row"))
+    assert filbert.log_density(model, data, {"b": pd.Series({"q": 2, "p": 1}), "m": m})[0] == 21 + 3200 + 2
+    assert filbert.log_density(model, data, {"b": 0, "m": pd.Series({"q": 3, "p": 2})})[0] == 32
+
+
+def test_dates_are_labels_in_data_and_in_coords():
+    days = pd.to_datetime(["2024-01-31", "2023-12-01"]).as_unit("ns")
+    assert slopes(GROUPED, {"y": [1, 2], "county": days}, coords={"county": days.to_numpy()}) == [
+        (days[0], 1),
+        (days[1], 2),
+    ]
+
+
 def test_xarray_data_is_read_by_dimension_name():
     model = "data X[row, k]\na[k] ~ Flat()\ntarget += X @ a"
     data = xr.Dataset({"X": (("k", "row"), [[1, 2], [30, 40]])}, {"k": ["q", "p"]})
@@ -73,6 +107,7 @@ def test_xarray_data_is_read_by_dimension_name():
 def test_series_are_aligned_by_their_index():
     model, x = "data x[row], y[row]\na[row] ~ Flat()\ntarget += a * (x + y)", pd.Series([1, 2], ["p", "q"])
     assert slopes(model, {"x": x, "y": pd.Series([20, 10], ["q", "p"])}) == [("p", 11), ("q", 22)]
+    assert slopes(model + "\ndim row = 2", {"x": x, "y": pd.Series([20, 10], ["q", "p"])}) == [("p", 11), ("q", 22)]
     default = pd.Series([1, 2])
     assert [slope for _, slope in slopes(model, {"x": default, "y": (10 * default)[::-1]})] == [11, 22]
 
@@ -107,6 +142,9 @@ def test_any_layout_of_a_matrix_gives_the_same_product(matrix):
         ("y ~ Normal(mu, x)", {"x": [1, -3]}, "`sigma` of Normal must be positive, but it is -3 in row 1 .*of `x`"),
         ("y ~ Normal(mu * log(x), 1)", {"x": [1, 0]}, "finite, but it is -inf in row 1 .*of `x`"),
         ("l = log(y - 2)\nl ~ Normal(mu, 1)", {}, "finite, but it is nan in row 0 .*of `y`"),
+        ("y ~ Normal(mu / x, 1)", {"x": [1, 0]}, "not be zero, but it is 0 in row 1"),
+        ("target += log(y - 2)", {}, "finite, but it is nan in row 0"),
+        ("y ~ Normal(mu * x, 1)", {"y": pd.Series([1, 2]), "x": pd.Series([1, 2], [7, 7])}, "has no value|twice"),
         ("y ~ Normal(mu * x, 1)", {"x": [np.nan, 1]}, "`x` is missing in row 0"),
         ("y ~ Normal(mu * x, 1)", {"x": [1, None]}, "`x` is missing in row 1"),
         ("y ~ Normal(mu * x, 1)", {"x": np.ma.array([1, 2], mask=[0, 1])}, "`x` is missing in row 1"),
@@ -177,6 +215,8 @@ def test_dates_as_labels_have_one_spelling_and_order(tmp_path, dates):
         ("y,county\n1,01/02/2024\n", "'01/02/2024' on line 2, where the day could"),
         ("y,county\n1,a\n2,5,b\n", "Line 3 .* more cells"),
         ("y,county\n2,5,7,b\n", "Line 2 .* more cells"),
+        ("y,county\n1,Oak\n2,oak.\n", "'oak.' on line 3, and 'Oak' above it"),
+        ("y,county\n1,Oak\n2,Elm\n3,Total\n", "Line 4 .* seems to sum the rows"),
         ("y,county,y\n1,a,2\n", "2 columns named `y`"),
         ("y,county\n1,Zürich\n".encode("cp1252"), "not UTF-8"),
     ],
@@ -184,6 +224,16 @@ def test_dates_as_labels_have_one_spelling_and_order(tmp_path, dates):
 def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         from_file(tmp_path, content)
+
+
+def test_a_file_keeps_text_that_looks_like_numbers_and_labels_that_are_declared(tmp_path):
+    model = 'data kind_of[row]\na[row] ~ Flat()\ntarget += a * (kind_of == "01")'
+    assert from_file(tmp_path, "Kind of\n01\n1\n", model=model) == [(0, 1), (1, 0)]
+    assert from_file(tmp_path, "y,county\n1,Aa\n2,AA\n", model=GROUPED + '\ndim county = ["AA", "Aa"]') == [
+        ("AA", 2),
+        ("Aa", 1),
+    ]
+    assert from_file(tmp_path, "y,county\n1,e\u0301\n2,\u00e9\n") == [("é", 3)]
 
 
 def test_json_by_column_or_by_row(tmp_path):

@@ -153,6 +153,12 @@ def test_known_values(device, case, value, gradient):
         assert list(slopes.values()) == pytest.approx(gradient, rel=1e-9, abs=1e-10)
 
 
+def test_an_element_that_is_left_out_puts_no_nan_into_a_gradient():
+    model = "data X[row, k]\nb[k] ~ Flat()\ntarget += where(X[:, 0] > 0, log(X) @ b, 0)\ntarget += log(b)[1]"
+    _, gradient = filbert.log_density(model, {"X": [[0, 1], [2, 3]]}, {"b": [0, 1]})
+    np.testing.assert_allclose(gradient["b"], [np.log(2), np.log(3) + 1])
+
+
 def test_the_unconstrained_density_has_the_jacobian():
     model = "s ~ Exponential(2)\np ~ Uniform(1, 4)"
     assert filbert.log_density(model, None, {"s": 3, "p": 2})[0] == pytest.approx(np.log(2) - 6 - np.log(3))

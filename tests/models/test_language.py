@@ -49,7 +49,11 @@ HEAD = "data y[row]\nmu ~ Normal(0, 1)\n"
         ("data g[row], n[row]\na[g] ~ Flat()\nb[n] ~ Flat()\ntarget += a[n]", 4, 11, "`n` picks from `n`"),
         ("data n[row]\nb[n] ~ Flat()\ntarget += b[0]", 3, 11, "ambiguous"),
         ('data g[row]\na[g] ~ Flat()\ntarget += a["c"]', 3, 11, "has no label 'c'"),
-        ("data x[row]\nb[3] ~ Flat()\ntarget += b[x]", 3, 11, "indexes only its own dimension"),
+        ("data x[row]\nb[3] ~ Flat()\ntarget += b[x]", 3, 13, "indexes only its own dimension"),
+        ("data x[3]\nb[3] ~ Flat()\ntarget += b[x]", 3, 13, "indexes only its own dimension"),
+        ("b[3] ~ Flat()\ntarget += b[[True, False, True]]", 2, 13, "a condition cannot select"),
+        ("data x[3]\nlarge = x > 0\ntarget += x[large]", 3, 13, "a condition cannot select"),
+        ("b[2] ~ Normal(0, 1, lower=[0, -inf])", 1, 27, "must be finite"),
         ("x = " + "-(" * 200 + "pi" + ")" * 200, 1, 105, "nest at most"),
     ],
 )

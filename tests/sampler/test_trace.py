@@ -87,6 +87,15 @@ def test_arviz_takes_the_trace_as_it_is(trace):
     assert az.diagnose(trace, show_diagnostics=False) is False
 
 
+@pytest.mark.parametrize("name", ["label", "variable", "summary", "sample", "chain"])
+def test_a_dimension_may_have_a_name_that_arviz_uses(name):
+    model = f"data {name}[row], {name}_label[row], one in {name}\n"
+    model += f"a[{name}] ~ Normal(0, 1)\n{name}_label ~ Normal(a[one], 1)"
+    trace = sample(model, {name: ["p", "q"], f"{name}_label": [1, 2], "one": "q"}, draws=50)
+    assert list(filbert.summary(trace, "a").index) == ["a[p]", "a[q]"]
+    assert trace["constant_data"][f"{name}_label_"].to_numpy().tolist() == ["p", "q"]
+
+
 def test_var_names_chooses_what_is_stored():
     assert list(sample(MODEL, DATA, var_names=["shift"], draws=5)["posterior"].data_vars) == ["shift"]
     with pytest.raises(filbert.SettingsError, match="Did you mean `alpha`"):

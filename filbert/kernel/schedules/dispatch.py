@@ -39,6 +39,10 @@ class Schedule(Protocol):
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
         """The schedule for these arguments, and the further arguments that it takes."""
 
+    @staticmethod
+    def threads(chains: int, limits: Limits) -> int:
+        """The most that serve one chain."""
+
     def apply(self, program: ir.Program) -> list[Dispatch]: ...
 
 

@@ -25,6 +25,8 @@ from filbert.kernel.schedules.serial import serialise
 STAGE_OPERATIONS = 300_000
 CHAINS_TOGETHER = 4
 SUBGROUPS_PER_UNIT = 24
+# A loop with more sums than this takes so many registers that a unit holds half as many subgroups.
+MANY_SUMS = 32
 MAX_BLOCKS = 1024
 
 
@@ -35,6 +37,10 @@ class Grid:
     width: int  # of those workgroups
     between: Group
 
+    @staticmethod
+    def threads(chains: int, limits: Limits) -> int:
+        return limits.subgroup_size * min(max(SUBGROUPS_PER_UNIT * limits.compute_units // chains, 1), MAX_BLOCKS)
+
     @classmethod
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
         facts, chains = profile(program), arguments[CHAINS]
@@ -42,12 +48,14 @@ class Grid:
         # The longest loop is always a stage, so that asking for this schedule gives it.
         stages = [loop for loop, work in works.items() if work >= min(STAGE_OPERATIONS, max(works.values()))]
         together = min(power_of_two(chains), CHAINS_TOGETHER, limits.max_width // limits.subgroup_size)
-        wanted = min(max(SUBGROUPS_PER_UNIT * limits.compute_units // chains, 1), MAX_BLOCKS)
         extra: dict[str, int] = {}
         longest = 1
         for number, loop in enumerate(stages):
             count = facts.stages[loop].count(arguments)
-            tiles = max(min(-(-count // (wanted * TILE)), limits.max_block_tiles), 1)
+            blocks = (
+                cls.threads(chains * (1 + (len(facts.reductions[loop]) > MANY_SUMS)), limits) // limits.subgroup_size
+            )
+            tiles = max(min(-(-count // (blocks * TILE)), limits.max_block_tiles), 1)
             is_staggered = tiles >= 2 * together
             extra |= block_arguments(number, count, -(-tiles // together) * together if is_staggered else tiles)
             extra[f"stagger{number}"] = TILE * is_staggered

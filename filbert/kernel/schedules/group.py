@@ -20,7 +20,7 @@ DIRECT_PARTIALS = 16
 # More threads than this leave each too few registers.
 MAX_WIDTH = 512
 # Once chains give every compute unit this many threads, wider workgroups only add to the cost of their sums.
-THREADS_PER_UNIT = 512
+THREADS_PER_UNIT = 256
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,14 @@ class Group:
     subgroups: int
     shared: tuple[tuple[str, int], ...] = ()
 
+    @staticmethod
+    def threads(chains: int, limits: Limits) -> int:
+        busy = power_of_two(THREADS_PER_UNIT * limits.compute_units // chains * 2 // 3)
+        return min(max(busy, limits.subgroup_size), MAX_WIDTH, limits.max_width)
+
     @classmethod
     def sized(cls, longest_loop: int, chains: int, facts: Profile, limits: Limits) -> Self:
-        busy = power_of_two(THREADS_PER_UNIT * limits.compute_units // chains * 2 // 3)
-        width = min(max(min(power_of_two(longest_loop), busy), limits.subgroup_size), MAX_WIDTH, limits.max_width)
+        width = min(max(power_of_two(longest_loop), limits.subgroup_size), cls.threads(chains, limits))
         while width > 1 and _reduction_bytes(facts, width // limits.min_subgroup_size) > limits.shared_bytes // 2:
             width //= 2
         return cls(width, max(width // limits.min_subgroup_size, 1))

@@ -21,6 +21,10 @@ class Lane:
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
         return cls(), {WORKGROUPS: -(-arguments[CHAINS] // WIDTH)}
 
+    @staticmethod
+    def threads(chains: int, limits: Limits) -> int:
+        return 1
+
     def apply(self, program: ir.Program) -> list[Dispatch]:
         builder = Builder()
         first = builder.apply(Op.MUL, builder.apply(Op.WORKGROUP, type=Type.I32), builder.constant(WIDTH))

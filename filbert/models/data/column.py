@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from filbert.core.errors import DataError
+
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Column:
     @classmethod
     def of(cls, name: str, value: Any) -> Column:
         if isinstance(value, Mapping):
-            value = pd.Series(value, dtype=object)
+            value = pd.Series(value, dtype=object).rename_axis(name)  # a name shows that the keys are meant
         if isinstance(value, pd.Categorical | pd.Index):
             value = pd.Series(value)
         if isinstance(value, pd.Series | pd.DataFrame):
@@ -40,15 +43,31 @@ class Column:
         except ValueError:
             raise DataError(f"`{name}` is ragged: its rows differ in length.") from None
         # NumPy turns a list of numbers and text into text throughout.
-        return cls(name, np.array(value, object) if array.dtype.kind == "U" else array)
+        array = np.array(value, object) if array.dtype.kind == "U" else array
+        return cls(name, array.astype(np.float64) if array.dtype == np.longdouble else array)
 
     def index(self, axis: int) -> pd.Index[Any] | None:
         return self.indexes[axis] if self.indexes else None
 
-    def labels(self, axis: int) -> pd.Index[Any] | None:
-        """The index, unless it is the one that pandas gives by default, which says nothing about labels."""
+    def is_labelled(self, axis: int) -> bool:
+        """Whether an axis has an index, other than the one that pandas gives by default."""
         index = self.index(axis)
-        return None if isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index))) else index
+        is_default = isinstance(index, pd.RangeIndex) and index.name is None and index.equals(pd.RangeIndex(len(index)))
+        return index is not None and not is_default
+
+    def without_index(self, axis: int) -> Column:
+        return replace(self, indexes=tuple(None if at == axis else index for at, index in enumerate(self.indexes)))
+
+    def transposed(self, dimensions: Sequence[str]) -> Column:
+        """With its axes in this order, if they have these names."""
+        if (
+            not self.dimensions
+            or sorted(self.dimensions) != sorted(dimensions)
+            or len(set(dimensions)) < len(dimensions)
+        ):
+            return self
+        order = [self.dimensions.index(name) for name in dimensions]
+        return replace(self, values=self.values.transpose(order), indexes=tuple(self.indexes[at] for at in order))
 
     def select(self, positions: NDArray[Any], axis: int) -> Column:
         lines = self.lines if self.lines is None or axis else self.lines[positions]
@@ -102,7 +121,12 @@ class Column:
             codes, distinct = pd.factorize(self.values.ravel().astype(self.values.dtype.newbyteorder("="), copy=False))
         except TypeError:
             raise DataError(f"`{self.name}` must hold labels: text, whole numbers or dates.") from None
-        return codes.reshape(self.values.shape), as_labels(distinct)
+        # Labels that differ only in type, such as 1 and "1", are one.
+        labels = (each := as_labels(distinct)).unique()
+        merged = labels.get_indexer(each)
+        if labels.dtype.kind == "O" and (bad := np.array([bool(UNSTORABLE.search(label)) for label in labels])).any():
+            raise self.refuse(bad[merged[codes]], "which has a character that no trace file can store.")
+        return merged[codes].reshape(self.values.shape), labels
 
 
 def as_labels(values: Any) -> pd.Index[Any]:

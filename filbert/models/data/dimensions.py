@@ -1,9 +1,9 @@
-"""Giving each dimension its size and labels, and arranging every column along them."""
+"""Giving each dimension its size and labels, and every column its order along them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,9 @@ from filbert.graph.node import Axis, Shape
 from filbert.kernel.device import MAX_ELEMENTS
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.inputs import Inputs
+from filbert.models.data.joins import Dimension, by_group, by_index, by_position, find_labels
 from filbert.models.model import Model
 from filbert.models.syntax import Data, Expression, Name, Number
-
-
-@dataclass
-class Dimension:
-    axis: Axis
-    origin: str  # words for what gave it its size
-    labels: pd.Index[Any] | None = None  # which select elements
-    coordinates: pd.Index[Any] | None = None  # which the trace shows
-    lines: NDArray[Any] | None = None  # of each element, in its file
 
 
 def indexed_dimension(model: Model, data: Data) -> str | None:
@@ -35,15 +27,6 @@ def indexed_dimension(model: Model, data: Data) -> str | None:
 
 def label_columns(model: Model) -> list[str]:
     return [name for name, data in model.data.items() if indexed_dimension(model, data) and data.base is None]
-
-
-def find_labels(labels: pd.Index[Any], wanted: pd.Index[Any]) -> NDArray[Any]:
-    """Positions in `labels`, or -1. Labels of different types match by their text."""
-    if (labels.dtype.kind in "iuf") != (wanted.dtype.kind in "iuf") or "M" in labels.dtype.kind + wanted.dtype.kind:
-        labels, wanted = (
-            (labels, wanted) if labels.dtype.kind == wanted.dtype.kind else (labels.astype(str), wanted.astype(str))
-        )
-    return np.asarray(labels.get_indexer(wanted))
 
 
 class Dimensions:
@@ -92,11 +75,7 @@ class Dimensions:
 
     def _shaped(self, data: Data, column: Column) -> Column:
         names = tuple(item.name if isinstance(item, Name) else "" for item in data.dimensions)
-        if column.dimensions != names and sorted(column.dimensions) == sorted(names):
-            order = [column.dimensions.index(name) for name in names]
-            column = replace(
-                column, values=column.values.transpose(order), indexes=tuple(column.indexes[at] for at in order)
-            )
+        column = column.transposed(names)
         if not column.values.size:
             raise DataError(f"`{data.name}` has no rows.")
         if not names and column.values.ndim == 1 and (self.inputs.is_table or column.values.size == 1):
@@ -133,6 +112,7 @@ class Dimensions:
     def _labelled(self, name: str) -> Dimension | None:
         pickers = [data.name for data in self._pickers.get(name, []) if data.base is None]
         labels, origin = self._own_labels(name), f"the labels of `{name}`"
+        is_given = labels is not None
         if labels is None and pickers:
             origin = f"the labels in `{pickers[0]}`"
             ordered = [found for picker in pickers if (found := self._raw[picker].categories) is not None]
@@ -151,21 +131,30 @@ class Dimensions:
                 f"`dim {name}` is {size}, but {origin} number {len(labels)}. If the column holds positions, "
                 f"declare it `in {name} from 1`."
             )
-        return Dimension(Axis(len(labels), name), origin, labels, labels)
+        return Dimension(Axis(len(labels), name), origin, labels, labels, has_given_order=is_given)
 
     def _sized(self, name: str) -> Dimension | None:
-        if isinstance(size := self.declared.get(name), int):
-            return Dimension(Axis(size, name), f"`dim {name}`")
-        pickers = self._pickers.get(name, [])
-        for column, axis in sorted(self._users(name), key=lambda user: user[0].index(user[1]) is None):
-            if not (pickers and self.inputs.is_table):
-                index = column.index(axis)
-                coordinates = as_labels(index) if index is not None and index.is_unique else None
-                return Dimension(
-                    Axis(column.values.shape[axis], name), f"`{column.name}`", None, coordinates, column.lines
-                )
-        sizes = [int(self._raw[data.name].numbers().max()) + 1 - (data.base or 0) for data in pickers]
-        return Dimension(Axis(max(*sizes, 1), name), f"the positions in `{pickers[0].name}`") if sizes else None
+        pickers, size = self._pickers.get(name, []), self.declared.get(name)
+        users = [] if pickers and self.inputs.is_table else self._users(name)
+        users.sort(
+            key=lambda user: (bool(pickers) and not user[0].is_labelled(user[1]), user[0].index(user[1]) is None)
+        )
+        if isinstance(size, int):
+            origin = f"`dim {name}`"
+        elif users:
+            size, origin = users[0][0].values.shape[users[0][1]], f"`{users[0][0].name}`"
+        elif pickers:
+            size = max(1, *(int(self._raw[data.name].numbers().max()) + 1 - (data.base or 0) for data in pickers))
+            origin = f"the positions in `{pickers[0].name}`"
+        else:
+            return None
+        column, axis = next((user for user in users if user[0].values.shape[user[1]] == size), (None, 0))
+        index = None if column is None or (own := column.index(axis)) is None else as_labels(own)
+        if pickers and column is not None and index is not None and column.is_labelled(axis):
+            # An index of numbers says which position each value has.
+            positions = pd.RangeIndex(pickers[0].base or 0, size + (pickers[0].base or 0))
+            index = positions if index.astype(str).str.fullmatch("-?[0-9]+").all() else index
+        return Dimension(Axis(size, name), origin, None, index, column.lines if column else None)
 
     # Arranging
 
@@ -203,81 +192,16 @@ class Dimensions:
         return column
 
     def _along(self, column: Column, axis: int, name: str) -> Column:
-        dimension, length = self.get(name), column.values.shape[axis]
-        index = column.index(axis) if dimension.labels is None or column.dimensions else column.labels(axis)
-        is_given = dimension.labels is None or self._own_labels(name) is not None
-        for data in self._pickers.get(name, []):
-            picker = self._raw[data.name]
-            is_own = (
-                isinstance(data.dimensions[0], Name) and data.dimensions[0].name == name if data.dimensions else True
-            )
-            has_its_rows = axis == 0 and picker.values.shape == (length,) and _same_index(picker.index(0), index)
-            if (
-                has_its_rows
-                and not is_own
-                and (self.inputs.is_table or not is_given or length != dimension.axis.length)
-            ):
-                return self._from_repeats(column, name)
-        if (
-            index is not None
-            and dimension.coordinates is not None
-            and (index.is_unique or dimension.labels is not None)
-        ):
-            found = self._joined(column, as_labels(index), dimension, name)
-            if found is not None:
-                return column if np.array_equal(found, np.arange(length)) else column.select(found, axis)
-        if not is_given:
-            raise DataError(
-                f"`{column.name}` is a bare array along `{name}`, whose order is only that of {dimension.origin}, "
-                "sorted. "
-                f"Give its labels in `coords` or with `dim {name} = [...]`, or pass it as a Series or a mapping "
-                "by label."
-            )
-        if length != dimension.axis.length:
-            raise DataError(
-                f"`{column.name}` has {length:,} values along `{name}`, but {dimension.origin} gives it "
-                f"{dimension.axis.length:,}."
-            )
-        return column
-
-    def _joined(self, column: Column, index: pd.Index[Any], dimension: Dimension, name: str) -> NDArray[Any] | None:
-        if index.has_duplicates:
-            raise DataError(f"`{column.name}` has the label {index[index.duplicated()].tolist()[0]!r} twice.")
-        assert dimension.coordinates is not None
-        if index.equals(dimension.coordinates):
-            return None
-        found = find_labels(index, dimension.coordinates)
-        if dimension.labels is None and len(index) != len(found):
-            return None
-        if (found < 0).any():
-            label = dimension.coordinates[found < 0].tolist()[0]
-            raise DataError(f"`{column.name}` has no value for the {name} {label!r}, which is in {dimension.origin}.")
-        return found
-
-    def _from_repeats(self, column: Column, name: str) -> Column:
-        """One value for each group, from a column that repeats it on each of the group's rows."""
-        pickers = [data.name for data in self._pickers[name]]
-        if len(pickers) > 1:
-            raise DataError(
-                f"`{column.name}` has a value on each row, which could belong to `{pickers[0]}` or "
-                f"`{pickers[1]}`. Pass it as a Series or a mapping by label."
-            )
-        column.require_present()
-        groups, dimension = self._raw_positions(pickers[0]), self.get(name)
-        present, first = np.unique(groups, return_index=True)
-        if len(present) < dimension.axis.length:
-            absent = np.setdiff1d(np.arange(dimension.axis.length), present)[0]
-            label = absent if dimension.labels is None else dimension.labels.tolist()[absent]
-            raise DataError(f"`{column.name}` has no value for the {name} {label!r}, which has no rows.")
-        if (differs := column.values != column.values[first[groups]]).any():
-            raise column.refuse(
-                differs, f"unlike an earlier row of the same {name}. Data along `{name}` has one value for each."
-            )
-        return column.select(first, 0)
-
-
-def _same_index(first: pd.Index[Any] | None, second: pd.Index[Any] | None) -> bool:
-    return second is None or (first is not None and first.equals(second))
+        dimension = self.get(name)
+        # A column along the dimension itself, such as `parent[node] in node`, has no rows to repeat values on.
+        own = {user.name for user, _ in self._users(name)}
+        pickers = [self._raw[data.name] for data in self._pickers.get(name, []) if data.name not in own]
+        if pickers and axis == 0 and not (self.inputs.is_table and name in own):
+            return by_group(column, dimension, pickers, self.inputs.is_table, self._raw_positions)
+        is_aligned = column.is_labelled(axis) and not (self.inputs.is_table and name in own)
+        if dimension.labels is None or (is_aligned and column.name != name):
+            return by_index(column, axis, dimension)
+        return by_position(column, axis, dimension)
 
 
 def require_size(shape: Shape) -> None:

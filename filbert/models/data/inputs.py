@@ -27,8 +27,8 @@ class Inputs:
     is_table: bool  # so that all columns have the same rows
 
 
-def read_inputs(source: DataSource, wanted: Collection[str], labels: Collection[str]) -> Inputs:
-    """The `wanted` columns. Those in `labels` hold labels."""
+def read_inputs(source: DataSource, wanted: Collection[str], labels: Mapping[str, bool]) -> Inputs:
+    """The `wanted` columns. `labels` has those that hold labels, and whether the user has declared them."""
     if isinstance(source, os.PathLike | str):
         inputs = _read_file(Path(source), wanted, labels)
     else:
@@ -53,7 +53,7 @@ def _read_object(source: Any, wanted: Collection[str], any_case: bool = False) -
     return Inputs(columns, list(map(str, keys)), isinstance(source, pd.DataFrame))
 
 
-def _read_file(path: Path, wanted: Collection[str], labels: Collection[str]) -> Inputs:
+def _read_file(path: Path, wanted: Collection[str], labels: Mapping[str, bool]) -> Inputs:
     try:
         if path.suffix.lower() in TABLE_SUFFIXES:
             header = read_header(path, wanted)

@@ -59,11 +59,19 @@ def read_numbers(columns: Mapping[str, Column], separator: str) -> dict[str, Col
     return {name: replace(column, values=readings[name].values(column)) for name, column in columns.items()}
 
 
-def read_labels(column: Column) -> Column:
+def read_labels(column: Column, are_declared: bool) -> Column:
     """Labels stay text, but become integers if nothing is lost. Dates take the spelling 2024-01-31."""
     column.require_present()
     codes, distinct = pd.factorize(column.values)
-    labels = pd.Series(distinct, dtype=str)
+    labels: Any = pd.Series(distinct, dtype=str).str.normalize("NFC")
+    gist = labels.drop_duplicates().str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
+    if not are_declared and gist.duplicated().any():
+        first, second = gist.index[gist == gist[gist.duplicated()].iloc[0]][:2]
+        raise column.refuse(
+            codes == second,
+            f"and {labels[first]!r} above it. Spell them alike, or if they do differ, list the labels with `dim` "
+            "or `coords`.",
+        )
     if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         labels = labels.astype(np.int64)
     elif labels.str.fullmatch(DATE).all():

@@ -2,7 +2,8 @@
 
 import csv
 import itertools
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from filbert.models.data.spelling import read_labels, read_numbers
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,14 @@ class Header:
     names: list[str]
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"[ _.-]+", "_", name.casefold())
+
+
 def find_name(name: str, names: Collection[Any], others: Collection[str]) -> list[Any]:
-    """The names in a file that stand for `name`: itself, or else in another case, unless the model has that too."""
+    """The names in a file that stand for `name`: itself, or else in another case or with spaces for `_`."""
     exact = [found for found in names if found == name]
-    return exact or [found for found in names if str(found).casefold() == name.casefold() and found not in others]
+    return exact or [found for found in names if _plain(str(found)) == _plain(name) and found not in others]
 
 
 def read_header(path: Path, wanted: Collection[str]) -> Header:
@@ -52,8 +58,8 @@ def read_header(path: Path, wanted: Collection[str]) -> Header:
     )
 
 
-def read_table(path: Path, header: Header, wanted: Collection[str], labels: Collection[str]) -> dict[str, Column]:
-    """The wanted columns that the file has. Those in `labels` are read as labels, and the rest as numbers."""
+def read_table(path: Path, header: Header, wanted: Collection[str], labels: Mapping[str, bool]) -> dict[str, Column]:
+    """The wanted columns that the file has. All are numbers but those in `labels`, which says if they are declared."""
     positions = {}
     for name in wanted:
         found = find_name(name, header.names, wanted)
@@ -67,10 +73,15 @@ def read_table(path: Path, header: Header, wanted: Collection[str], labels: Coll
     if not is_plain:
         frame = _read(path, header, str)
     lines = frame.index.to_numpy() + header.line + 1
+    for cell in frame.tail(1).to_numpy().ravel():
+        if isinstance(cell, str) and TOTAL.fullmatch(cell) and (frame == cell).to_numpy().sum() == 1:
+            raise DataError(
+                f"Line {lines[-1]} of {path.name} says {cell!r}, so it seems to sum the rows above it. Remove it."
+            )
     columns = {name: Column(name, frame[position].to_numpy(), lines=lines) for name, position in positions.items()}
     if not is_plain:
         columns |= read_numbers({name: columns[name] for name in numeric}, header.separator)
-    return {name: read_labels(column) if name in labels else column for name, column in columns.items()}
+    return {name: read_labels(column, labels[name]) if name in labels else column for name, column in columns.items()}
 
 
 def _read(path: Path, header: Header, dtype: Any) -> pd.DataFrame:
