@@ -4,31 +4,46 @@ import argparse
 import resource
 import time
 
+import numpy as np
 import xarray  # noqa: F401
 
 import filbert
 from benchmarks.workloads import LOGISTIC, logistic_data
 from filbert.gpu.registry import open_vulkan
+from filbert.kernel.frontend import kernel
 from filbert.kernel.ir import Type
+from filbert.kernel.language import parallel, unrolled
+from filbert.kernel.program import build_program
+from filbert.kernel.values import Array, Row
 
-COPIES = 20
+READ_ELEMENTS, ROW = 2**29, 64
 
 
 def peak_bytes():
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+@kernel
+def read_all(rows: int, x: Array[float], result: Row[float]):
+    total = 0.0
+    for row in parallel(rows):
+        runs = x.part((row >> 5) * 32 * ROW + (row & 31) * 4, 32 * ROW).packed()
+        for column in unrolled(ROW):
+            total += runs[column // 4 * 128 + column % 4]
+    result[0] = total
+
+
 def seconds_to_read(device, elements):
-    """Half the time that the device takes to copy this many f32 numbers, which reads and writes them."""
-    source, target = (device.allocate(Type.F32, 1, elements).allocation for _ in range(2))
-    with device.queue.record() as commands:
-        for _ in range(COPIES):
-            commands.copy((source, 0), (target, 0), 4 * elements)
-            commands.barrier()
-    commands.run()
-    started = time.perf_counter()
-    commands.run()
-    return (time.perf_counter() - started) / COPIES / 2
+    """The time of a kernel that only sums this many f32 numbers, at its rate on an array too large for any cache."""
+    x, result = device.allocate(Type.F32, 1, READ_ELEMENTS), device.allocate(Type.F32, 1, 1)
+    arguments, times = {"rows": READ_ELEMENTS // ROW, "x": x, "result": result}, []
+    device.upload([(x, np.random.default_rng(0).random(READ_ELEMENTS, np.float32))])
+    launch = device.prepare(build_program(read_all, Type.F32), 1, arguments, "grid")
+    for _ in range(10):
+        started = time.perf_counter()
+        launch.run()
+        times.append(time.perf_counter() - started)
+    return min(times) * elements / READ_ELEMENTS
 
 
 def main():

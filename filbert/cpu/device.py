@@ -38,6 +38,7 @@ class CpuDevice(Device):
     """With `checked`, an access out of range raises `KernelError` with its source line, and harms nothing."""
 
     schedules = ("cpu",)
+    packs_loads = False
 
     def __init__(self, threads: int | None = None, checked: bool = False, processor: Processor | None = None) -> None:
         self.threads = threads or usable_cores()

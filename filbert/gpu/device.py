@@ -34,6 +34,7 @@ class VulkanDevice(Device):
     """Get one from `open_vulkan`. Threads may share it."""
 
     schedules = tuple(SCHEDULES)
+    packs_loads = True
 
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.info, self.counters = physical, physical.info, Counters()

@@ -55,19 +55,21 @@ _lock = threading.Lock()
 _programs: dict[Hashable, Compiled] = {}
 
 
-def compile_graph(function: Callable[..., None], graph: Graph, precision: Precision, **known: Hashable) -> Compiled:
+def compile_graph(
+    function: Callable[..., None], graph: Graph, precision: Precision, device: Device, **known: Hashable
+) -> Compiled:
     """The program for a kernel function whose `density` parameter is this graph.
 
     The kernel calls `density(source, *targets)`, which writes the graph's outputs and gives its result.
     """
-    key = function, graph.signature, precision, tuple(known.items())
+    key = function, graph.signature, precision, device.packs_loads, tuple(known.items())
     with _lock:
         compiled = _programs.pop(key, None)
     if compiled is None:
         feeds: dict[Feed, str] = {}
 
         def density(source: Array[float], *targets: Array[float]) -> Any:
-            return Lowering(graph, feeds, precision.value[1]).emit(source, targets)
+            return Lowering(graph, feeds, precision.value[1], device.packs_loads).emit(source, targets)
 
         compiled = Compiled(build_program(function, precision.real, density=density, **known), feeds)
     with _lock:
@@ -95,7 +97,7 @@ def evaluate(
 ) -> list[NDArray[Any]]:
     """Each node's value at each row of `points`, with the points on the first axis."""
     graph, real = Graph([Output.at(node, target) for target, node in enumerate(nodes)]), precision.real
-    compiled = compile_graph(_evaluate, graph, precision, count=len(nodes))
+    compiled = compile_graph(_evaluate, graph, precision, device, count=len(nodes))
     targets = {f"target{number}": device.allocate(real, len(points), node.size) for number, node in enumerate(nodes)}
     (source,) = device.put([points.astype(real.dtype, copy=False)])
     arguments = {**compiled.arguments(graph, device, len(points), schedule), **targets, "points": source}

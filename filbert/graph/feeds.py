@@ -68,11 +68,13 @@ class Values:
 
 @dataclass(frozen=True)
 class Tiles(Values):
-    """A matrix in tiles of rows, each stored column by column."""
+    """A matrix in tiles of rows, each stored by runs of `run` columns, and then column by column."""
+
+    run: int = 1
 
     def make(self, source: Source) -> TiledMatrix:
         rows = None if self.order is None else source.ordering(self.order).row_of_slot
-        return TiledMatrix(source.value(self.node), rows, self.type)
+        return TiledMatrix(source.value(self.node), rows, self.type, self.run)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class TiledMatrix:
     matrix: NDArray[Any]
     rows: NDArray[Any] | None
     type: Type
+    run: int
 
     def put(self, device: Device) -> Buffer:
         width = self.matrix.shape[1]
@@ -102,8 +105,12 @@ class TiledMatrix:
         span = slice(first * TILE, (first + len(tiles)) * TILE)
         block = self.matrix[span] if self.rows is None else self.matrix[self.rows[span]]
         block = np.pad(block, ((0, -len(block) % TILE), (0, 0))) if len(block) % TILE else block
+        count, runs = len(tiles), block.shape[1] // self.run
+        block, in_runs = block.reshape(count, TILE, -1), runs * self.run
         with np.errstate(over="ignore"):
-            tiles[:] = block.reshape(len(tiles), TILE, -1).transpose(0, 2, 1)
+            packed = block[..., :in_runs].reshape(count, TILE, runs, self.run)
+            tiles[:, :in_runs].reshape(count, runs, TILE, self.run, copy=False)[:] = packed.transpose(0, 2, 1, 3)
+            tiles[:, in_runs:] = block[..., in_runs:].transpose(0, 2, 1)
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,11 @@ def _loop(stop: Any, start: Any = 0, kind: ir.LoopKind = ir.LoopKind.PARALLEL) -
 class Lowering:
     """Emits a graph into the kernel being built, and adds the feeds that the code needs to `names`.
 
-    Stages over rows of observations compute in `row_type`.
+    Stages over rows of observations compute in `row_type`. With `packs`, a matrix is laid out for a GPU's wide loads.
     """
 
-    def __init__(self, graph: Graph, names: dict[feeds.Feed, str], row_type: Type) -> None:
-        self.graph, self.names, self.row_type = graph, names, row_type
+    def __init__(self, graph: Graph, names: dict[feeds.Feed, str], row_type: Type, packs: bool) -> None:
+        self.graph, self.names, self.row_type, self.packs = graph, names, row_type, packs
         self.builder = current()
         self.uniform = _Place(self.builder.real)
         self.memory: dict[Node, _Memory] = {}
@@ -167,9 +167,15 @@ class Lowering:
     def matrix_row(self, node: Node, place: _Place) -> list[Any]:
         matrix, width = node.operands[0], node.detail
         if (matrix, "row") not in place.values:
-            tiles = self.array(feeds.Tiles(self.graph.numbers[matrix], place.type, place.order), place.type)
-            row = tiles.part(tile_start(place.flat, width), (width - 1) * TILE + 1)
-            place.values[matrix, "row"] = [row[column * TILE] for column in range(width)]
+            run = ir.PACK_BYTES // place.type.bytes if self.packs else 1
+            tiles = self.array(feeds.Tiles(self.graph.numbers[matrix], place.type, place.order, run), place.type)
+            start, in_runs = tile_start(place.flat, width), width - width % run if self.packs else 0
+            plain = tiles.part(start, (width - 1) * TILE + 1)
+            runs = tiles.part(start + (place.flat & (TILE - 1)) * (run - 1), (in_runs - run) * TILE + run).packed()
+            place.values[matrix, "row"] = [
+                runs[column // run * run * TILE + column % run] if column < in_runs else plain[column * TILE]
+                for column in range(width)
+            ]
         return list(place.values[matrix, "row"])
 
     # Stages

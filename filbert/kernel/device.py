@@ -101,6 +101,7 @@ class Device(ABC):
     info: DeviceInfo
     counters: Counters
     schedules: tuple[str, ...]
+    packs_loads: bool  # so each thread should read neighbouring elements, where SIMD lanes should read side by side
 
     @abstractmethod
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:

@@ -13,6 +13,8 @@ from enum import Enum, StrEnum, auto
 
 import numpy as np
 
+PACK_BYTES = 16
+
 type Number = bool | int | float
 type Block = list[Statement]
 
@@ -135,13 +137,15 @@ class View:
     """`size` elements of an array, from `offset`.
 
     Views of one array with equal `alignment` put any element that they share at the same index. None
-    promises nothing.
+    promises nothing. A view is `packed` if its array is only read, and it has whole runs of PACK_BYTES that
+    start at multiples of that size. A GPU loads such a run at once.
     """
 
     array: Array
     offset: Value
     size: Value
     alignment: Hashable | None = None
+    packed: bool = False
 
 
 @dataclass(eq=False)

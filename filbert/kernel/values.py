@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from filbert.core.errors import KernelError
@@ -133,6 +134,10 @@ class Array[T]:
         aligned = _is_fixed(stride) and self.view.alignment == ()
         offset = current().apply(Op.MUL, as_index(number), stride)
         return self._moved(offset, width, stride if aligned else None)
+
+    def packed(self) -> Array[T]:
+        """The same elements, with the promise that `ir.View` describes."""
+        return Array(replace(self.view, packed=True))
 
     def _moved(self, offset: ir.Value, size: int, alignment: Any) -> Array[T]:
         start = current().apply(Op.ADD, self.view.offset, offset)

@@ -109,7 +109,7 @@ class DeviceTree(Driver):
         parts = device.put([buffer.array for buffer in self.chains.buffers], interleaved=is_lane)
         self.resident = StateBuffers(Chain, self.chains.width, *parts)
         self.job["spans"] = replace(self.job["spans"], interleaved=is_lane)
-        compiled = compile_graph(sample_on_device, graph, plan.precision)
+        compiled = compile_graph(sample_on_device, graph, plan.precision, device)
         arguments = compiled.arguments(graph, device, settings.chains, plan.schedule) | {
             "chain": self.resident,
             "job": self.job,

@@ -18,17 +18,17 @@ from filbert.models.binding import BoundModel
 TREE_OPERATIONS = 60  # for each parameter, in the leapfrog step and the tree builder together
 
 CPU_STEP = 0.2
-CPU_VECTOR_OPERATION = 0.0007
+CPU_VECTOR_OPERATION = 0.0005
 CPU_GATHER = 0.0008
 CPU_CACHE_BYTES = 1.5e6
 CPU_CACHE_RATE, CPU_MEMORY_RATE, CPU_TOTAL_MEMORY_RATE = 30e3, 10e3, 100e3  # bytes in a microsecond
-CPU_HAND_OVER = 7.0
+CPU_HAND_OVER = 6.0
 
 UNIT_OPERATION = 1 / 130e3  # in f32, on a compute unit with enough threads
 THREAD_OPERATION, THREAD_LOAD = 0.003, 0.2  # where one thread waits for each
 UNIT_READ_RATE = 70e3
 SUBGROUP_SUM_OPERATIONS = 20  # for each thread
-TREE_LATENCY, DISPATCH = 3.5, 7.0
+TREE_LATENCY, DISPATCH = 3.5, 8.5
 GATHER_OPERATIONS = 100  # for a load that neighbouring threads do not share
 TREE_UNIFORM_OPERATIONS = 400  # that each thread repeats, in f64
 ROUND_TRIP, BUS_RATE = 8.0, 10e3  # the first is shared by the steps of a tree

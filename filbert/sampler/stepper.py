@@ -30,7 +30,7 @@ class Stepper:
         self.results = {
             name: device.allocate(real, chains, self.capacity * width, Placement.HOST) for name, width in widths.items()
         }
-        compiled = compile_graph(leapfrog_chain, graph, plan.precision)
+        compiled = compile_graph(leapfrog_chain, graph, plan.precision, device)
         arguments: Mapping[str, Any] = {
             **compiled.arguments(graph, device, chains, plan.schedule),
             **self.results,

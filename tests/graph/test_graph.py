@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from filbert import Model
-from filbert.cpu.device import CpuDevice
+from filbert.cpu.device import CpuDevice, cpu_device
 from filbert.graph.compile import Precision, compile_graph, evaluate
 from filbert.graph.fusion import plan_stages
 from filbert.graph.node import values_at
@@ -139,7 +139,7 @@ def test_the_forward_and_backward_passes_share_one_loop_over_the_rows():
 
 def test_new_data_and_new_priors_compile_nothing():
     programs = {
-        compile_graph(leapfrog_chain, graph, Precision.F64).program
+        compile_graph(leapfrog_chain, graph, Precision.F64, cpu_device()).program
         for graph in (radon(50, 5), radon(999, 70, 2.5), radon(2, 2))
     }
     assert len(programs) == 1

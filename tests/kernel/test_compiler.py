@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -120,9 +121,9 @@ def test_scheduled_programs_verify_and_pass_spirv_val(require, tmp_path, functio
     require(shutil.which("spirv-val"), "spirv-val is not installed")
     rows = 100_000
     graph = bind(
-        Model(MODEL), {"y": np.ones(rows), "X": np.ones((rows, 3)), "group": np.arange(rows) % 9000}
+        Model(MODEL), {"y": np.ones(rows), "X": np.ones((rows, 5)), "group": np.arange(rows) % 9000}
     ).density_graph
-    compiled, state = compile_graph(function, graph, precision), {"width": 9004}
+    compiled, state = compile_graph(function, graph, precision, Mock(packs_loads=True)), {"width": 9004}
     arguments = compiled.arguments(graph, cpu_device()) | {CHAINS: 4, "chain": state, "request": state}
     dispatches = schedule.fit(compiled.program, arguments, LIMITS)[0].apply(compiled.program)
     assert len(dispatches) > 5 if schedule is Grid else len(dispatches) == 1

@@ -58,7 +58,7 @@ class Forest:
 
     def grow(self):
         graph = bind(Model(MODEL), {"s": SCALES}).density_graph
-        compiled = compile_graph(grow, graph, Precision.F64)
+        compiled = compile_graph(grow, graph, Precision.F64, self.device)
         spans = self.device.allocate(Type.F64, self.count, 3 * MAX_DEPTH * 4)
         arguments = compiled.arguments(graph, self.device) | {"tree": self.trees, "key": Key(5, 0), "spans": spans}
         self.device.prepare(compiled.program, self.count, arguments).run()

@@ -105,7 +105,6 @@ class _Emitter:
     def element(self, access: ir.Load | ir.Store) -> tuple[int, tuple[int, ...]]:
         """A pointer to the element, and the memory operands to reach it with."""
         module, array = self.module, access.view.array
-        offset, index = self.id(access.view.offset), self.id(access.index)
         if array.space is Space.WORKGROUP:
             if array not in self.ids:
                 length = module.constant(evaluate(array.length, {}) or 1)
@@ -113,24 +112,30 @@ class _Emitter:
                     Storage.WORKGROUP, module.declare_type("TypeArray", module.type(array.type), length)
                 )
             pointer = module.pointer(Storage.WORKGROUP, module.type(array.type))
-            position = module.value("IAdd", self.integer, offset, index)
+            position = module.value("IAdd", self.integer, self.id(access.view.offset), self.id(access.index))
             return module.value("AccessChain", pointer, self.ids[array], position), (NON_PRIVATE,)
-        # Adding the two parts in 64 bits lets a driver fold a constant index into the access.
-        address = self.ids[array]
-        for part in offset, index:
-            distance = self.to_long(part)
-            if Step(array) in self.ids:
-                distance = module.value("IMul", self.long, distance, self.to_long(self.ids[Step(array)]))
-            address = self.element_address(address, distance, array.type)
         flags = ALIGNED | (NON_PRIVATE if array in self.written else 0)
-        return self.to_pointer(address, array.type), (flags, array.type.bytes)
+        return self.to_pointer(self.address(access.view, access.index), array.type), (flags, array.type.bytes)
+
+    def address(self, view: ir.View, index: ir.Value) -> int:
+        # Adding the two parts in 64 bits lets a driver fold a constant index into the access.
+        address = self.ids[view.array]
+        for part in view.offset, index:
+            distance = self.to_long(self.id(part))
+            if Step(view.array) in self.ids:
+                distance = self.module.value("IMul", self.long, distance, self.to_long(self.ids[Step(view.array)]))
+            address = self.element_address(address, distance, view.array.type)
+        return address
 
     def block(self, block: ir.Block) -> None:
         module = self.module
+        runs: dict[tuple[ir.View, int], int] = {}
         for statement in block:
             match statement:
                 case ir.Instruction():
                     self.ids[statement] = self.instruction(statement)
+                case ir.Load() if statement.view.packed and isinstance(statement.index, ir.Constant):
+                    self.ids[statement] = self.packed_load(statement, int(statement.index.value), runs)
                 case ir.Load():
                     pointer, flags = self.element(statement)
                     self.ids[statement] = module.value("Load", module.type(statement.type), pointer, *flags)
@@ -155,6 +160,16 @@ class _Emitter:
                     semantics = BARRIER_SEMANTICS | (BUFFER_SEMANTICS if statement.buffers else 0)
                     scope = module.constant(WORKGROUP_SCOPE)
                     module.statement("ControlBarrier", scope, scope, module.constant(semantics))
+
+    def packed_load(self, load: ir.Load, index: int, runs: dict[tuple[ir.View, int], int]) -> int:
+        module, count = self.module, ir.PACK_BYTES // load.type.bytes
+        first = index - index % count
+        if (load.view, first) not in runs:
+            vector = module.declare_type("TypeVector", module.type(load.type), count)
+            address = self.address(load.view, ir.Constant(Type.I32, first))
+            pointer = module.value("ConvertUToPtr", module.pointer(Storage.PHYSICAL_STORAGE_BUFFER, vector), address)
+            runs[load.view, first] = module.value("Load", vector, pointer, ALIGNED, ir.PACK_BYTES)
+        return module.value("CompositeExtract", module.type(load.type), runs[load.view, first], index - first)
 
     def assign(self, statement: ir.Declare | ir.Write | ir.Accumulate) -> None:
         module, variable = self.module, statement.variable
