@@ -16,7 +16,8 @@ from filbert.kernel.language import parallel, unrolled
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Array, Row
 
-READ_ELEMENTS, ROW = 2**29, 64
+READ_ELEMENTS, ROW = 2**28, 64
+REPEATS = 300  # enough for an idle GPU to raise its clocks
 
 
 def peak_bytes():
@@ -39,7 +40,7 @@ def seconds_to_read(device, elements):
     arguments, times = {"rows": READ_ELEMENTS // ROW, "x": x, "result": result}, []
     device.upload([(x, np.random.default_rng(0).random(READ_ELEMENTS, np.float32))])
     launch = device.prepare(build_program(read_all, Type.F32), 1, arguments, "grid")
-    for _ in range(10):
+    for _ in range(REPEATS):
         started = time.perf_counter()
         launch.run()
         times.append(time.perf_counter() - started)
