@@ -25,7 +25,10 @@ INTERRUPTED = 130
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="The model's file.")]
-DataFile = Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A JSON, CSV or TSV file.")]
+DataFiles = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[DATA]...", help="CSV, TSV, JSON, Parquet, npz or netCDF files, joined by label."),
+]
 
 
 def _option(name: str, field: FieldInfo) -> inspect.Parameter:
@@ -76,7 +79,7 @@ def _commands(
 @_with_settings
 def sample(
     model: ModelFile,
-    data: DataFile = None,
+    data: DataFiles = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="Write the trace here, as netCDF, or as JSON if it ends in .json."),
@@ -92,7 +95,7 @@ def sample(
     from filbert.sampler.diagnosis import diagnose, format_summary, summary
 
     if output is not None:
-        _require_writable(output, [model, data])
+        _require_writable(output, [model, *(data or ())])
     with warnings.catch_warnings(action="ignore", category=SamplingWarning):  # the diagnosis says the same
         trace = inference.sample(model, data, **_parsed(options))
     facts, sizes = trace.attrs, trace["posterior"].sizes
@@ -116,23 +119,23 @@ def sample(
         raise typer.Exit(INTERRUPTED)
 
 
-def _require_writable(output: Path, inputs: list[Path | None]) -> None:
+def _require_writable(output: Path, inputs: list[Path]) -> None:
     """Fail now, and not after the run."""
     if output.is_dir() or not os.access(output.parent, os.W_OK) or not output.parent.is_dir():
         raise TraceError(
             f"The trace cannot be written to {output}: that is not a file in a folder that can be written to."
         )
-    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise TraceError(f"The trace would overwrite {output}, which is an input.")
 
 
 @app.command()
 @_with_settings
-def check(model: ModelFile, data: DataFile = None, **options: Any) -> None:
+def check(model: ModelFile, data: DataFiles = None, **options: Any) -> None:
     """Check a model, and its data if given, without sampling."""
     from filbert.inference import describe
 
-    print(describe(model, data, Settings.of(_parsed(options))))
+    print(describe(model, data or None, Settings.of(_parsed(options))))
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import FastAPI, Header, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from filbert.api.guard import Guard
 from filbert.api.problems import report_problems
@@ -37,8 +37,16 @@ class SampleRequest(Settings):
 
     model: str
     """The text of the model."""
-    data: dict[str, Any] = Field(default_factory=dict)
-    """The data, by name."""
+    data: dict[str, Any] | list[dict[str, Any]] = Field(default_factory=dict)
+    """The data by name, or a list of such tables, which are joined by label."""
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _holds_only_objects(cls, data: Any) -> Any:
+        """To `bind`, text is the path of a file, which no request may name."""
+        if not all(isinstance(item, dict) for item in (data if isinstance(data, list) else [data])):
+            raise ValueError("Input should be an object of columns, or a list of such objects")
+        return data
 
 
 def create_app(service: ServiceSettings | None = None) -> FastAPI:

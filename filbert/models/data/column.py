@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import DataError
 
+NUMBER_TYPES = int, float, np.integer, np.floating, np.bool_, Decimal
+UNSTORABLE_WORDS = "has a character that no trace file can store."
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -24,10 +27,12 @@ class Column:
     dimensions: tuple[str, ...] = ()  # names that came with its axes
     categories: pd.Index[Any] | None = None
     lines: NDArray[Any] | None = None  # of each row, in its file
+    headings: tuple[str, ...] = ()  # the columns of a table that a matrix is made of
 
     @classmethod
     def of(cls, name: str, value: Any) -> Column:
         if isinstance(value, Mapping):
+            _require_storable(value)
             value = pd.Series(value, dtype=object).rename_axis(name)  # a name shows that the keys are meant
         if isinstance(value, pd.Categorical | pd.Index):
             value = pd.Series(value)
@@ -59,15 +64,22 @@ class Column:
         return replace(self, indexes=tuple(None if at == axis else index for at, index in enumerate(self.indexes)))
 
     def transposed(self, dimensions: Sequence[str]) -> Column:
-        """With its axes in this order, if they have these names."""
+        """With each axis that has one of these names in that name's place. The others keep their order."""
         if (
-            not self.dimensions
-            or sorted(self.dimensions) != sorted(dimensions)
-            or len(set(dimensions)) < len(dimensions)
+            len(self.dimensions) != len(dimensions)
+            or not dimensions
+            or _repeats(dimensions)
+            or _repeats(self.dimensions)
         ):
             return self
-        order = [self.dimensions.index(name) for name in dimensions]
-        return replace(self, values=self.values.transpose(order), indexes=tuple(self.indexes[at] for at in order))
+        others = (at for at, name in enumerate(self.dimensions) if name not in dimensions)
+        order = [self.dimensions.index(name) if name in self.dimensions else next(others) for name in dimensions]
+        return replace(
+            self,
+            values=self.values.transpose(order),
+            indexes=tuple(self.indexes[at] for at in order),
+            dimensions=tuple(self.dimensions[at] for at in order),
+        )
 
     def select(self, positions: NDArray[Any], axis: int) -> Column:
         lines = self.lines if self.lines is None or axis else self.lines[positions]
@@ -75,7 +87,10 @@ class Column:
 
     def where(self, flat: int) -> str:
         """Words for the place of an element, with a space before them."""
-        return describe_place(flat, self.values.shape, self.lines)
+        if not self.headings:
+            return describe_place(flat, self.values.shape, self.lines)
+        row, heading = divmod(flat, len(self.headings))
+        return f"{describe_place(row, self.values.shape[:1], self.lines)}, in the column `{self.headings[heading]}`"
 
     def refuse(self, bad: NDArray[Any], problem: str) -> DataError:
         flat = int(np.argmax(bad))
@@ -95,9 +110,11 @@ class Column:
         values = self.values
         if values.dtype.kind not in "biuf":
             self.require_present()
-            is_number = np.vectorize(lambda item: isinstance(item, int | float | np.number | np.bool_), otypes=[bool])
+            is_number = np.vectorize(lambda item: isinstance(item, NUMBER_TYPES), otypes=[bool])
             if values.dtype.kind != "O" or not (fits := is_number(values)).all():
                 bad = ~fits if values.dtype.kind == "O" else np.ones(values.shape, bool)
+                if re.fullmatch(r"-?[0-9]+([.][0-9]+)?", str(values.flat[np.argmax(bad)])):
+                    raise self.refuse(bad, "which is text and not a number. Write it without quotes.")
                 raise self.refuse(bad, "which is not a number. To use labels, make the column a dimension.")
             try:
                 values = values.astype(np.float64)
@@ -114,6 +131,10 @@ class Column:
                 raise self.refuse(~np.isfinite(values), "which is not finite.")
         return values
 
+    def require_storable(self, codes: NDArray[Any], distinct: Any) -> None:
+        if distinct.dtype.kind == "O" and (bad := np.array([_is_unstorable(label) for label in distinct])).any():
+            raise self.refuse(bad[codes], f"which {UNSTORABLE_WORDS}")
+
     def factorize(self) -> tuple[NDArray[Any], pd.Index[Any]]:
         """For each element, a position in the distinct labels."""
         self.require_present()
@@ -121,20 +142,38 @@ class Column:
             codes, distinct = pd.factorize(self.values.ravel().astype(self.values.dtype.newbyteorder("="), copy=False))
         except TypeError:
             raise DataError(f"`{self.name}` must hold labels: text, whole numbers or dates.") from None
+        self.require_storable(codes, distinct)
         # Labels that differ only in type, such as 1 and "1", are one.
         labels = (each := as_labels(distinct)).unique()
         merged = labels.get_indexer(each)
-        if labels.dtype.kind == "O" and (bad := np.array([bool(UNSTORABLE.search(label)) for label in labels])).any():
-            raise self.refuse(bad[merged[codes]], "which has a character that no trace file can store.")
         return merged[codes].reshape(self.values.shape), labels
 
 
 def as_labels(values: Any) -> pd.Index[Any]:
     """Labels in a type that netCDF stores. Whole numbers are integers, and a mixture of types is text."""
+    _require_storable(() if _is_numeric(values) else values)
     labels: pd.Index[Any] = pd.Index(values if _is_numeric(values) else list(values), tupleize_cols=False)
     if labels.dtype.kind == "f" and np.all(np.abs(labels) < 2**53) and np.all(labels == np.round(labels)):
         return labels.astype(np.int64)
-    return labels if _is_numeric(labels) else labels.map(str)
+    return labels if _is_numeric(labels) else labels.map(_text)
+
+
+def _is_unstorable(label: Any) -> bool:
+    return isinstance(label, str) and bool(UNSTORABLE.search(label))
+
+
+def _require_storable(labels: Iterable[Any]) -> None:
+    for label in filter(_is_unstorable, labels):
+        raise DataError(f"The label {label!r} {UNSTORABLE_WORDS}")
+
+
+def _text(label: Any) -> str:
+    """Files of arrays often hold text as bytes."""
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+
+def _repeats(names: Sequence[str]) -> bool:
+    return len(set(names)) < len(names)
 
 
 def _is_numeric(values: Any) -> bool:

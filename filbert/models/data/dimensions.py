@@ -74,11 +74,14 @@ class Dimensions:
     # Sizes and labels
 
     def _shaped(self, data: Data, column: Column) -> Column:
-        names = tuple(item.name if isinstance(item, Name) else "" for item in data.dimensions)
-        column = column.transposed(names)
+        names = data.dimensions
         if not column.values.size:
             raise DataError(f"`{data.name}` has no rows.")
-        if not names and column.values.ndim == 1 and (self.inputs.is_table or column.values.size == 1):
+        if (
+            not names
+            and column.values.ndim == 1
+            and (self.inputs.origins[data.name].is_table or column.values.size == 1)
+        ):
             column.require_present()
             if (differs := column.values != column.values[0]).any():
                 raise column.refuse(
@@ -102,10 +105,10 @@ class Dimensions:
         """Labels that were given for a dimension, where others come from the columns that pick from it."""
         if not isinstance(declared := self.declared.get(name, 0), int):
             return declared
-        for column, axis in self._users(name):
+        for column, axis in sorted(self._users(name), key=lambda user: user[0].name != name):
             if column.name == name and column.values.ndim == 1:
                 return self._factors[name][1][self._factors[name][0]] if name in self._factors else None
-            if column.dimensions and column.index(axis) is not None:
+            if column.dimensions[axis : axis + 1] == (name,) and column.index(axis) is not None:
                 return column.index(axis)
         return None
 
@@ -135,7 +138,12 @@ class Dimensions:
 
     def _sized(self, name: str) -> Dimension | None:
         pickers, size = self._pickers.get(name, []), self.declared.get(name)
-        users = [] if pickers and self.inputs.is_table else self._users(name)
+        # In a picker's own table, data along the dimension repeats on each row, and so does not give its size.
+        users = [
+            user
+            for user in self._users(name)
+            if not any(self.inputs.share_table(user[0].name, data.name) for data in pickers)
+        ]
         users.sort(
             key=lambda user: (bool(pickers) and not user[0].is_labelled(user[1]), user[0].index(user[1]) is None)
         )
@@ -196,9 +204,12 @@ class Dimensions:
         # A column along the dimension itself, such as `parent[node] in node`, has no rows to repeat values on.
         own = {user.name for user, _ in self._users(name)}
         pickers = [self._raw[data.name] for data in self._pickers.get(name, []) if data.name not in own]
-        if pickers and axis == 0 and not (self.inputs.is_table and name in own):
-            return by_group(column, dimension, pickers, self.inputs.is_table, self._raw_positions)
-        is_aligned = column.is_labelled(axis) and not (self.inputs.is_table and name in own)
+        source = self.inputs.origins[column.name]
+        is_beside_labels = name in own and self.inputs.share_table(name, column.name)
+        if pickers and axis == 0 and not is_beside_labels:
+            beside = [picker for picker in pickers if self.inputs.origins[picker.name] is source]
+            return by_group(column, dimension, beside, source.is_table, self._raw_positions)
+        is_aligned = column.is_labelled(axis) and not is_beside_labels
         if dimension.labels is None or (is_aligned and column.name != name):
             return by_index(column, axis, dimension)
         return by_position(column, axis, dimension)

@@ -1,7 +1,7 @@
 """Reading numbers, dates and labels from the text of a table's cells, without guessing."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from filbert.models.data.column import Column
 
 WORDS = {"true": "1", "false": "0"}
 MISSING = ["na", "n/a", "nan", "null", "#n/a"]
+NOT_FINITE = re.compile(r"nan|[+-]?inf(inity)?", re.IGNORECASE)
 SPACES = " \u00a0\u202f'’"
 DATE = re.compile(r"\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}")
 DATE_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y")
@@ -59,10 +60,22 @@ def read_numbers(columns: Mapping[str, Column], separator: str) -> dict[str, Col
     return {name: replace(column, values=readings[name].values(column)) for name, column in columns.items()}
 
 
+def read_not_finite(column: Column) -> Column:
+    """JSON has no such numbers, so Stan and Filbert write them as text: "NaN", "Inf", "-Infinity"."""
+    if column.values.dtype.kind != "O":
+        return column
+    values = column.values.copy()
+    for at, item in enumerate(column.values.flat):
+        if isinstance(item, str) and NOT_FINITE.fullmatch(item):
+            values.flat[at] = float(item)
+    return replace(column, values=values)
+
+
 def read_labels(column: Column, are_declared: bool) -> Column:
-    """Labels stay text, but become integers if nothing is lost. Dates take the spelling 2024-01-31."""
-    column.require_present()
+    """Labels stay text, but become integers if nothing is lost."""
+    replace(column, values=np.where(column.values == "", None, column.values)).require_present()  # type: ignore[call-overload]
     codes, distinct = pd.factorize(column.values)
+    column.require_storable(codes, distinct)
     labels: Any = pd.Series(distinct, dtype=str).str.normalize("NFC")
     gist = labels.drop_duplicates().str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
     if not are_declared and gist.duplicated().any():
@@ -74,15 +87,22 @@ def read_labels(column: Column, are_declared: bool) -> Column:
         )
     if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         labels = labels.astype(np.int64)
-    elif labels.str.fullmatch(DATE).all():
-        plain = labels.str.replace(r"[-/., ]+", " ", regex=True)
-        tried = (pd.to_datetime(plain, format=form, errors="coerce") for form in DATE_FORMATS + DATE_FORMATS_WITH_NAMES)
-        readings = [dates for dates in tried if dates.notna().all()]
-        for other in readings[1:]:
-            if (differs := other != readings[0]).any():
-                raise column.refuse(
-                    differs.to_numpy()[codes],
-                    "where the day could come before the month or after it. Write dates as 2024-01-31.",
-                )
-        labels = readings[0].dt.strftime("%Y-%m-%d") if readings else labels
     return replace(column, values=labels.to_numpy()[codes])
+
+
+def read_dates(column: Column, listed: Collection[str]) -> Column:
+    """Labels that are dates take the spelling 2024-01-31, unless they are `listed` as they stand."""
+    codes, distinct = pd.factorize(column.values)
+    labels = pd.Series(distinct, dtype=str)
+    if not labels.str.fullmatch(DATE).all() or labels.isin(listed).all():
+        return column
+    plain = labels.str.replace(r"[-/., ]+", " ", regex=True)
+    tried = (pd.to_datetime(plain, format=form, errors="coerce") for form in DATE_FORMATS + DATE_FORMATS_WITH_NAMES)
+    readings = [dates for dates in tried if dates.notna().all()]
+    for other in readings[1:]:
+        if (differs := other != readings[0]).any():
+            raise column.refuse(
+                differs.to_numpy()[codes],
+                "where the day could come before the month or after it. Write dates as 2024-01-31.",
+            )
+    return replace(column, values=readings[0].dt.strftime("%Y-%m-%d").to_numpy()[codes]) if readings else column

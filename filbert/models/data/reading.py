@@ -1,0 +1,66 @@
+"""Reading the data that a model declares, and resolving its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from filbert.core.errors import DataError, SettingsError
+from filbert.models import syntax
+from filbert.models.data.column import as_labels
+from filbert.models.data.dimensions import Dimensions, label_columns
+from filbert.models.data.inputs import DataSource, Inputs, read_inputs
+from filbert.models.model import Model
+from filbert.models.syntax import suggestion
+
+type SizeOf = Callable[[Dimensions, syntax.Expression], int]
+
+
+def bind_data(
+    model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None, size_of: SizeOf
+) -> Dimensions:
+    """Read the model's data, and resolve its dimensions. `size_of` evaluates the right side of `dim area = n`."""
+    lists = {name: item.value for name, item in model.sizes.items() if isinstance(item.value, syntax.List)}
+    listed = {**{name: _labels(value) for name, value in lists.items()}, **(coords or {})}
+    texts = {*model.text_names, *label_columns(model)}
+    inputs = read_inputs(
+        source, model.data, texts, {name: as_labels(items).astype(str).tolist() for name, items in listed.items()}
+    )
+    supplied = {name.casefold(): name for name in inputs.supplied if name not in model.data}
+    for name, parameter in model.parameters.items():
+        if name not in model.used_names and name.casefold() in supplied:
+            raise parameter.place.error(
+                f"`{name}` would be a parameter that nothing uses, but the data has `{supplied[name.casefold()]}`. "
+                f"To observe it, declare it, as in `data {name}[row]`."
+            )
+    for name in coords or {}:
+        if name not in model.dimension_names:
+            raise SettingsError(
+                f"`coords` has `{name}`, which is not a dimension of the "
+                f"model.{suggestion(name, model.dimension_names)}"
+            )
+    declared = {name: _declared(model, inputs, item, size_of) for name, item in model.sizes.items()}
+    for name, given in (coords or {}).items():
+        if isinstance(size := declared.get(name), int) and size != len(given):
+            raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(given)} labels.")
+    return Dimensions(model, inputs, {**declared, **(coords or {})})
+
+
+def _labels(value: syntax.List) -> list[Any]:
+    labels = [item.value for item in value.items if isinstance(item, syntax.Text | syntax.Number)]
+    if len(labels) < len(value.items):
+        raise value.place.error("labels are text in quotes, or numbers.")
+    return labels
+
+
+def _declared(model: Model, inputs: Inputs, statement: syntax.Dimension, size_of: SizeOf) -> list[Any] | int:
+    """The labels or the size that `dim` gives."""
+    value = statement.value
+    if isinstance(value, syntax.List):
+        return _labels(value)
+    for item in value.names():
+        if item.name not in model.data or model.data[item.name].dimensions:
+            raise item.place.error("a size is made of numbers and scalar data, such as `data n`.")
+    if (size := size_of(Dimensions(model, inputs, {}), value)) < 1:
+        raise value.place.error(f"a size must be 1 or more, but this is {size}.")
+    return size
