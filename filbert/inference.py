@@ -48,7 +48,10 @@ def sample(model: ModelSource, data: DataSource = None, **options: Any) -> xr.Da
     settings = Settings.of(options)
     bound = bind(as_model(model), data, settings.coords)
     run = sample_bound(bound, settings, prepare(bound, settings)[0])
-    for message in _warnings(run, settings):
+    left_out = [
+        f"`{name}` is missing in {count:,} places, which were left out." for name, count in bound.missing.items()
+    ]
+    for message in (*left_out, *_warnings(run, settings)):
         warnings.warn(message, SamplingWarning, stacklevel=2)
     return build_trace(bound, settings, run)
 
@@ -112,6 +115,7 @@ def describe(model: ModelSource, data: DataSource, settings: Settings) -> str:
         f"Parameters: {listing({name: item.value for name, item in bound.parameters.items()})} "
         f"({bound.dimension:,} in all)",
         f"Observed: {listing({name: item.value for name, item in bound.observations.items()})}",
+        *(f"Missing: {count:,} of {name}, which are left out" for name, count in bound.missing.items()),
         f"Plan: {plan}",
         f"Reason: {plan.reason}",
         f"Memory: {needs}",

@@ -19,6 +19,7 @@ class StageCost:
     operations: int
     columns: int  # numbers read from data
     gathers: int  # numbers reached through an index
+    is_serial: bool = False  # a routine, whose operations wait for each other
 
 
 def stage_costs(graph: Graph) -> list[StageCost]:
@@ -26,6 +27,8 @@ def stage_costs(graph: Graph) -> list[StageCost]:
 
 
 def _cost(stage: Stage) -> StageCost:
+    if stage.call:
+        return StageCost(1, 1, 0, False, stage.call.detail.operations(stage.call), 0, 0, is_serial=True)
     tasks = [task for task in stage.tasks if isinstance(task, Node)]
     arrays = [node for node in stage.computed if node.shape]
     matrices = {node.operands[0]: node.detail for node in (*arrays, *tasks) if node.kind in (Kind.MATVEC, Kind.VECMAT)}

@@ -4,6 +4,8 @@ Work on known data is done now. Work on a broadcast operand is done before it is
 move outward, where a sum can take them out of its loop.
 """
 
+import math
+
 from filbert.graph.node import Kind, Node, Operand, constant, is_number, lift, make
 from filbert.graph.operations import OPERATIONS
 from filbert.graph.structure import broadcast, scalar_factor
@@ -103,3 +105,9 @@ def square(x: Operand) -> Node:
 def log1mexp(x: Node) -> Node:
     """log(1 − eˣ), for x ≤ 0."""
     return where(x < -0.7, log1p(-exp(x)), log(-apply("expm1", x)))
+
+
+def logaddexp(a: Node, b: Node) -> Node:
+    """log(eᵃ + eᵇ). Where one is −∞, it has no gradient."""
+    larger, smaller = where(a < b, b, a), where(a < b, a, b)
+    return larger + where(smaller <= -math.inf, 0.0, softplus(smaller - larger))

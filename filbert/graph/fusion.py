@@ -20,7 +20,7 @@ GATHER_COST = 4
 
 @dataclass
 class Stage:
-    """One loop nest. With a `scatter`, it visits rows grouped by that node's index."""
+    """One loop nest, or one call of a routine. With a `scatter`, it visits rows grouped by that node's index."""
 
     shape: Shape
     tasks: list[Task]
@@ -28,6 +28,10 @@ class Stage:
     shared: list[Node] = field(default_factory=list)  # stored, because a later stage would recompute them
     computed: list[Node] = field(default_factory=list)  # for each element, with the scalars that they use
     loaded: list[Node] = field(default_factory=list)  # from earlier stages
+
+    @property
+    def call(self) -> Node | None:
+        return self.tasks[0] if is_call(self.tasks[0]) and isinstance(self.tasks[0], Node) else None
 
     @property
     def is_rows(self) -> bool:
@@ -45,6 +49,10 @@ def is_reduction(node: Task) -> bool:
     if isinstance(node, Output):
         return False
     return node.kind in (Kind.SUM, Kind.VECMAT) or (node.kind is Kind.SCATTER and bool(node.operands[1].shape))
+
+
+def is_call(task: Task) -> bool:
+    return isinstance(task, Node) and task.kind is Kind.CALL
 
 
 def term(task: Task) -> Node:
@@ -67,10 +75,14 @@ def memory_operand(node: Node) -> Node | None:
     """The operand that a node reads from memory."""
     if node.kind not in (Kind.BROADCAST, Kind.RESHAPE, Kind.TAKE, Kind.MATVEC) or inline_operands(node):
         return None
-    operand = node.operands[node.kind is Kind.MATVEC]
-    while operand.kind is Kind.RESHAPE:
-        operand = operand.operands[0]
-    return operand
+    return stored_as(node.operands[node.kind is Kind.MATVEC])
+
+
+def stored_as(node: Node) -> Node:
+    """The node whose memory has this one's elements."""
+    while node.kind is Kind.RESHAPE:
+        node = node.operands[0]
+    return node
 
 
 def plan_stages(graph: Graph) -> list[Stage]:
@@ -83,8 +95,11 @@ def plan_stages(graph: Graph) -> list[Stage]:
     stages: list[Stage] = []
     done: set[Task] = set()
     while ready := [task for task in waits if task not in done and waits[task] <= done]:
-        shape = term(max(ready, key=urgency.__getitem__)).shape
-        tasks = [task for task in ready if term(task).shape == shape]
+        first = max(ready, key=urgency.__getitem__)
+        shape = term(first).shape
+        tasks = (
+            [first] if is_call(first) else [task for task in ready if term(task).shape == shape and not is_call(task)]
+        )
         scatters = [
             task for task in tasks if isinstance(task, Node) and is_reduction(task) and task.kind is Kind.SCATTER
         ]
@@ -101,18 +116,28 @@ def _dependencies(graph: Graph) -> dict[Task, frozenset[Task]]:
     """Every task with the tasks that it waits for, each after those."""
     needs: dict[Node, frozenset[Task]] = {}
     kept: set[Node] = set()
+
+    def in_memory(node: Node) -> frozenset[Task]:
+        if node.kind in (Kind.DATA, Kind.INPUT):
+            return frozenset()
+        kept.add(node)
+        return frozenset({node})
+
+    calls: dict[Task, frozenset[Task]] = {}
     for node in graph.nodes:
-        source = memory_operand(node)
-        if is_reduction(node):
-            needs[node] = frozenset({node})
-        elif source is not None and source.kind not in (Kind.DATA, Kind.INPUT):
-            needs[node] = frozenset({source})
-            kept.add(source)
-        else:
-            needs[node] = frozenset().union(*(needs[operand] for operand in inline_operands(node)))
-    tasks: list[Task] = [node for node in graph.nodes if node in kept or is_reduction(node)]
-    tasks += [output for output in graph.outputs if output.node.shape]
-    return {task: needs[term(task)] for task in tasks}
+        source = node if is_reduction(node) or is_call(node) else memory_operand(node)
+        needs[node] = (
+            in_memory(source) if source else frozenset().union(*(needs[item] for item in inline_operands(node)))
+        )
+        if is_call(node):
+            calls[node] = frozenset().union(
+                *(in_memory(stored_as(item)) if item.shape else needs[item] for item in node.operands)
+            )
+    tasks: list[Task] = [
+        *(node for node in graph.nodes if node in kept),
+        *(item for item in graph.outputs if item.node.shape),
+    ]
+    return {task: calls[task] if task in calls else needs[term(task)] for task in tasks}
 
 
 def _share(graph: Graph, stages: list[Stage]) -> None:

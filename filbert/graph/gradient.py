@@ -6,7 +6,7 @@ from filbert.core.errors import ModelError
 from filbert.graph.elementwise import where
 from filbert.graph.node import Kind, Node, constant, in_order, lift
 from filbert.graph.operations import OPERATIONS
-from filbert.graph.structure import broadcast, broadcast_to, reshape, scatter, total, vecmat
+from filbert.graph.structure import MOVE, broadcast, broadcast_to, move_back, reshape, scatter, total, vecmat
 
 
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -41,6 +41,11 @@ def _shares(node: Node, adjoint: Node, is_masked: bool) -> Iterator[tuple[Node, 
             yield operands[0], reshape(adjoint, operands[0].shape)
         case Kind.SUM:
             yield operands[0], broadcast(adjoint, operands[0].shape, tuple(range(len(node.shape))))
+        case Kind.CALL:
+            shares = zip(operands, node.detail.adjoints(node, adjoint), strict=True)
+            yield from ((operand, share) for operand, share in shares if share and not operand.is_known)
+        case Kind.TAKE if node.detail == MOVE:
+            yield operands[0], move_back(adjoint, operands[1], operands[0].shape)
         case Kind.TAKE:
             yield operands[0], scatter(adjoint, operands[1], operands[0].shape)
         case Kind.MATVEC:

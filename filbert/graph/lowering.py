@@ -11,15 +11,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from filbert.graph import feeds
-from filbert.graph.fusion import Stage, Task, inline_operands, is_reduction, memory_operand, plan_stages, term
+from filbert.graph.fusion import (
+    Stage,
+    Task,
+    inline_operands,
+    is_reduction,
+    memory_operand,
+    plan_stages,
+    stored_as,
+    term,
+)
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import Axis, Kind, Node, Shape, in_order
 from filbert.graph.operations import OPERATIONS
 from filbert.graph.ordering import TILE, tile_start
+from filbert.graph.routines.base import Tensor, emit_as_one_stage
+from filbert.graph.structure import MOVE
 from filbert.kernel import ir
 from filbert.kernel.builder import current
 from filbert.kernel.ir import Type
-from filbert.kernel.language import cast, select, temporary
+from filbert.kernel.language import cast, maximum, select, temporary
 from filbert.kernel.values import Array, Scalar, as_index, as_value
 
 # A dot product is summed in this many parts, so that no addition waits for the one before.
@@ -69,7 +80,10 @@ class Lowering:
         """Read inputs from `source`, write the outputs to `targets`, and give the result."""
         self.source, self.targets = source, targets
         for stage in plan_stages(self.graph):
-            self.stage(stage)
+            if stage.call:
+                self.call(stage.call)
+            else:
+                self.stage(stage)
         for output in self.graph.outputs:
             if not output.node.shape:
                 self.destination(output)[0] = self.value(output.node, self.uniform)
@@ -154,6 +168,9 @@ class Lowering:
                 for first in range(min(DOT_PARTS, len(products)))
             ]
             return functools.reduce(operator.add, parts)
+        if node.kind is Kind.TAKE and node.detail == MOVE:
+            at = self.value(node.operands[1], place)
+            return select(at >= 0, self.elements(source, place)[maximum(at, 0)], 0.0)
         if node.kind is Kind.TAKE:
             return self.elements(source, place)[self.value(node.operands[1], place)]
         if node.kind is Kind.RESHAPE:
@@ -179,6 +196,17 @@ class Lowering:
         return list(place.values[matrix, "row"])
 
     # Stages
+
+    def call(self, node: Node) -> None:
+        self.memory[node] = _Memory(temporary(self.size(node.shape)))
+        tensors = [
+            Tensor(
+                self.elements(stored_as(item), self.uniform) if item.shape else self.value(item, self.uniform),
+                list(map(self.length, item.shape)),
+            )
+            for item in (node, *node.operands)
+        ]
+        emit_as_one_stage(node.detail, tensors)
 
     def stage(self, stage: Stage) -> None:
         place = _Place(

@@ -35,10 +35,12 @@ class Kind(StrEnum):
     BROADCAST = auto()  # the detail gives each operand axis its place in the result, or None if its length is 1
     RESHAPE = auto()
     SUM = auto()  # over the operand's trailing axes
-    TAKE = auto()  # (source, index): the index is data, and counts through the flattened source
+    TAKE = auto()  # (source, index): the index is data, and counts through the flattened source; see `move`
     SCATTER = auto()  # (values, index): the adjoint of TAKE, for an index of at most one axis
     MATVEC = auto()  # (matrix, vector): the matrix is data, and the detail is its small width
     VECMAT = auto()  # (matrix, vector): the adjoint of MATVEC
+    CALL = auto()  # the detail is a routine
+    VARIABLE = auto()  # an argument of the body of a routine
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[[Node, Operand], Node]:

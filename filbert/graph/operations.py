@@ -16,7 +16,7 @@ from filbert.kernel.frontend import kernel
 from filbert.kernel.language import cast, parallel, select, type_of
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Array
-from filbert.shaders import elementary, special
+from filbert.shaders import elementary, incomplete, special
 
 # A rule takes the result and the operands, and gives the derivative in one operand.
 type Rule = Callable[..., Operand]
@@ -65,8 +65,20 @@ def _where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
     return condition.apply("where", chosen, otherwise)
 
 
-def _student_t_hazard(result: Node, nu: Node, t: Node) -> Node:
-    return (nu.apply("student_t_log_constant") - 0.5 * (nu + 1.0) * (t * t / nu).apply("log1p") - result).apply("exp")
+def _with_partials(name: str, function: Callable[..., Any], count: int) -> dict[str, Operation]:
+    """Rows for a function of `count` operands that also takes a direction, and gives its derivative in that."""
+
+    def code(at: int | None) -> Callable[..., Any]:
+        direction = [float(at == other) for other in range(count)]
+        return lambda *operands: function(*operands, *direction)[at is not None]
+
+    def rule(at: int) -> Rule:
+        return lambda y, first, *others: first.apply(f"{name}_slope{at}", *others)
+
+    slopes = {
+        f"{name}_slope{at}": Operation(code(at), (None,) * count, cost=30 * SERIES, partial=True) for at in range(count)
+    }
+    return {name: Operation(code(None), tuple(map(rule, range(count))), cost=20 * SERIES), **slopes}
 
 
 SERIES = 20  # the cost of a function that sums one
@@ -103,6 +115,10 @@ OPERATIONS: dict[str, Operation] = {
     # The differentiator selects the adjoint here, where for the others it multiplies it.
     "where": Operation(lambda test, a, b: select(test != 0.0, a, b), (None, lambda *_: 1.0, lambda *_: 1.0), np.where),
     "abs": Operation(abs, (lambda y, x: (x > 0.0) - (x < 0.0),), np.abs),
+    "detach": Operation(lambda x: x, (None,), np.positive, 0),
+    "sin": Operation(elementary.sin, (lambda y, x: x.apply("cos"),), np.sin, SERIES),
+    "cos": Operation(elementary.cos, (lambda y, x: -x.apply("sin"),), np.cos, SERIES),
+    "arctan": Operation(elementary.arctan, (lambda y, x: 1.0 / (1.0 + x * x),), np.arctan, SERIES),
     "floor": Operation(language.floor, (None,), np.floor),
     "square": Operation(lambda x: x * x, (lambda y, x: 2.0 * x,), np.square),
     "sqrt": Operation(language.sqrt, (lambda y, x: _where(x, 0.5 / y, 0.0),), np.sqrt, 8),
@@ -118,7 +134,10 @@ OPERATIONS: dict[str, Operation] = {
     "arccot": Operation(elementary.arccot, (lambda y, x: -1.0 / (1.0 + x * x),), lambda x: np.arctan2(1, x), SERIES),
     "lgamma": Operation(special.lgamma, (lambda y, x: x.apply("digamma"),), cost=4 * SERIES),
     "digamma": Operation(special.digamma, (None,), cost=4 * SERIES, partial=True),
-    "stirling_error": Operation(special.stirling_error, (None,), cost=3 * SERIES, partial=True),
+    "stirling_error": Operation(
+        special.stirling_error, (lambda y, x: x.apply("stirling_error_slope"),), cost=3 * SERIES
+    ),
+    "stirling_error_slope": Operation(special.stirling_error_slope, (None,), cost=2 * SERIES, partial=True),
     "normal_log_cdf": Operation(
         special.normal_log_cdf, (lambda y, z: z.apply("normal_log_cdf_slope"),), cost=5 * SERIES
     ),
@@ -129,7 +148,11 @@ OPERATIONS: dict[str, Operation] = {
     "student_t_log_constant_slope": Operation(
         special.student_t_log_constant_slope, (None,), cost=5 * SERIES, partial=True
     ),
-    "student_t_log_cdf": Operation(
-        special.student_t_log_cdf, (None, _student_t_hazard), cost=30 * SERIES, partial=True
+    "scaled_bessel": Operation(
+        lambda x: incomplete.scaled_bessel(x)[0], (lambda y, x: x.apply("scaled_bessel_slope"),), cost=8 * SERIES
     ),
+    "scaled_bessel_slope": Operation(lambda x: incomplete.scaled_bessel(x)[1], (None,), cost=8 * SERIES, partial=True),
+    **_with_partials("beta_fraction", incomplete.beta_fraction, 3),
+    **_with_partials("gamma_series", incomplete.gamma_series, 2),
+    **_with_partials("gamma_fraction", incomplete.gamma_fraction, 2),
 }

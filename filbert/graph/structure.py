@@ -1,17 +1,20 @@
 """Building the nodes that move or combine elements: broadcasts, sums, gathers and matrix products."""
 
+import functools
 import math
-from collections.abc import Collection
+import operator
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from filbert.graph.node import Axis, Kind, Node, Shape, constant, data, index_data, lengths, make
 
 # A known matrix up to this wide is unrolled along its rows, so that its product and adjoint share one pass.
 MAX_UNROLLED_WIDTH = 64
 PRODUCT_ROWS = 4096
+MOVE = "move"
 
 
 def scalar_factor(node: Node) -> tuple[Node, Node]:
@@ -94,6 +97,37 @@ def take(source: Node, index: Node) -> Node:
     if source.kind is Kind.BROADCAST and not source.detail:
         return broadcast(source.operands[0], index.shape, ())
     return make(Kind.TAKE, index.shape, (source, index), compute=np.take)
+
+
+def move(source: Node, positions: ArrayLike, shape: Shape) -> Node:
+    """Like `take`, for positions that never repeat, so that the adjoint is a move too. Position -1 gives zero."""
+    if not source.shape:
+        source = reshape(source, (Axis(1, static=True),))
+    index = index_data(positions, shape)
+    return make(Kind.TAKE, shape, (source, index), MOVE, lambda values, at: np.append(values, 0.0)[at])
+
+
+def move_back(values: Node, index: Node, shape: Shape) -> Node:
+    """The adjoint of a move."""
+    origins = np.full(math.prod(lengths(shape)) + 1, -1)
+    origins[np.ravel(np.asarray(index.value))] = np.arange(index.size)
+    return move(values, origins[:-1], shape)
+
+
+def positions_of(node: Node) -> NDArray[Any]:
+    """Each element's place in C order. NumPy rearranges these to say how to move the elements."""
+    return np.arange(node.size, dtype=np.int32).reshape(node.lengths)
+
+
+def join(parts: Sequence[Node], axis: int, shape: Shape) -> Node:
+    """Concatenate."""
+    if all(part.is_known for part in parts):
+        return data(np.concatenate([np.asarray(part.value) for part in parts], axis), shape)
+    blanks = [np.full(part.lengths, -1) for part in parts]
+    placed = (
+        np.concatenate([*blanks[:at], positions_of(part), *blanks[at + 1 :]], axis) for at, part in enumerate(parts)
+    )
+    return functools.reduce(operator.add, map(move, parts, placed, [shape] * len(parts)))
 
 
 def scatter(values: Node, index: Node, shape: Shape) -> Node:

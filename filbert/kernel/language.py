@@ -1,6 +1,6 @@
 """The built-in functions of the kernel language. `docs/kernels.md` describes the language."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,3 +111,21 @@ def mul_high(left: int, right: int) -> int:
     """The upper half of the 64-bit product of two unsigned 32-bit integers."""
     result: int = apply(Op.MUL_HIGH, left, right, type=Type.U32)
     return result
+
+
+class Registers:
+    """Reals that a loop can change together, where otherwise it changes only single names."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._variables = [current().declare(as_value(item, current().real)) for item in items]
+
+    def get(self) -> list[Any]:
+        return [Scalar(current().read(variable)) for variable in self._variables]
+
+    def set(self, items: Sequence[Any]) -> None:
+        for variable, item in zip(self._variables, items, strict=True):
+            current().write(variable, as_value(item, variable.type))
+
+    def store(self, array: Array[float]) -> None:
+        for index, item in enumerate(self.get()):
+            array[index] = item

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from filbert.core.errors import DataError, LimitError, SettingsError
-from filbert.graph.elementwise import where
+from filbert.core.errors import LimitError, ModelError
 from filbert.graph.gradient import gradient
 from filbert.graph.graph import Graph, Output
-from filbert.graph.node import Node, Shape, constant
+from filbert.graph.node import Kind, Node, Shape, constant
 from filbert.graph.structure import broadcast_to, input_part, total
 from filbert.models import syntax
-from filbert.models.data.dimensions import Dimensions, label_columns
-from filbert.models.data.inputs import DataSource, Inputs, read_inputs
-from filbert.models.expressions import Evaluator, located
+from filbert.models.checks import located
+from filbert.models.data.dimensions import Dimensions
+from filbert.models.data.inputs import DataSource
+from filbert.models.data.reading import bind_data
+from filbert.models.distributions.base import Domain
+from filbert.models.expressions import Evaluator
 from filbert.models.law import Law
-from filbert.models.model import Model, Parameter
-from filbert.models.shapes import common_shape, describe_shape
-from filbert.models.syntax import Place, suggestion
-from filbert.models.transforms import constrain, unconstrain
+from filbert.models.law_calls import fitted, read_statement
+from filbert.models.model import Model, Parameter, declared_family
+from filbert.models.observations import Observation, Term, observe
+from filbert.models.transforms import Interval, Ordered, Transform
 
 MAX_DIMENSION = 10_000_000
 
@@ -37,34 +38,6 @@ class BoundParameter:
     value: Node  # within its bounds
     free: Node  # on the real line
     is_proper: bool
-
-
-@dataclass(frozen=True)
-class Term:
-    """What a statement adds to the log density: the sum of `pointwise`, or −∞ unless all `conditions` hold."""
-
-    place: Place
-    pointwise: Node
-    conditions: tuple[Node, ...] = ()
-
-    @property
-    def total(self) -> Node:
-        result = total(self.pointwise)
-        for condition in self.conditions:
-            result = where(total(1.0 - condition), -math.inf, result)
-        return result
-
-    @property
-    def guarded(self) -> Node:
-        return functools.reduce(
-            lambda result, condition: where(condition, result, -math.inf), self.conditions, self.pointwise
-        )
-
-
-@dataclass(frozen=True)
-class Observation:
-    value: Node
-    term: Term
 
 
 class BoundModel:
@@ -81,7 +54,7 @@ class BoundModel:
         self._inputs: dict[str, tuple[int, Node]] = {}
         self.dimension = 0
         for name, parameter in model.parameters.items():
-            self._inputs[name] = (self.dimension, input_part(self.dimension, dimensions.shape(parameter.dimensions)))
+            self._inputs[name] = (self.dimension, input_part(self.dimension, self._input_shape(parameter)))
             self.dimension += self._inputs[name][1].size
             if self.dimension > MAX_DIMENSION:
                 raise LimitError(
@@ -96,12 +69,18 @@ class BoundModel:
                     case syntax.Definition():
                         self.evaluator.nodes[step.name] = self.evaluator.node(step.value)
                     case syntax.Tilde():
-                        self._observe(step)
+                        observation = self.observations[self._outcome_name(step)] = observe(self.evaluator, step)
+                        self.terms.append(observation.term)
                     case syntax.Target():
                         self.terms.append(Term(step.place, self.evaluator.node(step.value)))
-                        self.evaluator.require_finite(self.terms[-1].pointwise, step.value)
+                        self.evaluator.checks.require_finite(self.terms[-1].pointwise, step.value)
         self.parameters = {name: parameters[name] for name in model.parameters}
         self.terms.sort(key=lambda term: (term.place.line, term.place.column))
+
+    @property
+    def missing(self) -> dict[str, int]:
+        """How many of each observation's outcomes were left out."""
+        return {name: item.missing for name, item in self.observations.items() if item.missing}
 
     @property
     def stored(self) -> dict[str, Node]:
@@ -123,97 +102,60 @@ class BoundModel:
         pairs = zip(self.gradients, self.parameters.values(), strict=True)
         return Graph([Output.at(node, 0, parameter.offset) for node, parameter in pairs], self.log_density)
 
-    def _law(self, expression: syntax.Expression, shape: Shape) -> Law:
-        law = self.evaluator.law(expression)
-        for name, argument in law.arguments.items():
-            with located(argument.expression.place):
-                common = common_shape([shape, argument.node.shape])
-            if tuple(axis.length for axis in common) != tuple(axis.length for axis in shape):
-                raise argument.expression.place.error(
-                    f"`{name}` is {describe_shape(argument.node.shape)}, which is larger than the left side, "
-                    f"{describe_shape(shape)}. A parameter declares its dimensions in brackets before `~`."
-                )
-        return law.over(shape)
+    def _input_shape(self, parameter: Parameter) -> Shape:
+        shape, family = self.dimensions.shape(parameter.dimensions), declared_family(parameter.distribution)
+        if self.constrained or family is None or family.transform is None:
+            return shape
+        with located(parameter.place):
+            return family.transform.free_shape(shape, self.dimensions.unnamed)
 
     def _parameter(self, parameter: Parameter) -> BoundParameter:
-        offset, source = self._inputs[parameter.name]
-        law = self._law(parameter.distribution, source.shape)
-        conditions = self.evaluator.unsettled(law.argument_requirements(), law, None)
+        (offset, source), shape = self._inputs[parameter.name], self.dimensions.shape(parameter.dimensions)
+        law, options = read_statement(self.evaluator, parameter.distribution)
+        if "weight" in options:
+            raise options["weight"].place.error("`weight` is for observations.")
+        law = fitted(law, shape)
+        transform, requirements = law.transform(), list(law.argument_requirements())
+        if "ordered" in options and self.evaluator.integer(options["ordered"]):
+            transform = _ordered(transform, law, shape)
         if self.constrained:
-            value, log_jacobian, free = source, constant(0), unconstrain(source, law.bounds())
-            conditions += self.evaluator.unsettled(law.outcome_requirements(source), law, None)
+            free_shape = transform.free_shape(shape, self.dimensions.unnamed)
+            value, log_jacobian, free = source, constant(0), transform.unconstrain(source, free_shape)
+            order = Domain.INCREASING.conditions(value) if isinstance(transform, Ordered) else []
+            requirements += [
+                *law.outcome_requirements(value),
+                *(law.requiring(holds, value, "increase") for holds in order),
+            ]
         else:
-            (value, log_jacobian), free = constrain(source, law.bounds()), source
+            (value, log_jacobian), free = transform.constrain(source, shape), source
         self.evaluator.nodes[parameter.name] = value
-        density = broadcast_to(log_jacobian + law.log_density(value), source.shape)
-        self.terms.append(Term(parameter.place, density, tuple(conditions)))
-        return BoundParameter(parameter.name, offset, source, value, free, law.family.is_proper)
-
-    def _observe(self, statement: syntax.Tilde) -> None:
-        value = self.evaluator.node(statement.left)
-        self.evaluator.require_finite(value, statement.left)
-        law = self._law(statement.distribution, value.shape)
-        requirements = [*law.argument_requirements(), *law.outcome_requirements(value)]
-        conditions = self.evaluator.unsettled(requirements, law, statement.left)
-        for axis in value.shape[:1]:
-            axis.holds_rows = True
-        self.terms.append(Term(statement.place, broadcast_to(law.log_density(value), value.shape), tuple(conditions)))
-        self.observations[self._outcome_name(statement)] = Observation(value, self.terms[-1])
+        conditions = tuple(self.evaluator.checks.unsettled(requirements, parameter.distribution))
+        batch, log_jacobian = law.batch(shape), broadcast_to(log_jacobian, shape)
+        density = total(log_jacobian, range(len(batch), len(shape))) + broadcast_to(law.log_density(value), batch)
+        self.terms.append(Term(parameter.place, density, conditions))
+        return BoundParameter(parameter.name, offset, source, value, free, law.is_proper)
 
     def _outcome_name(self, statement: syntax.Tilde) -> str:
         """`log(earn)` is stored as `log_earn`."""
         text = statement.place.line_text[statement.place.column - 1 :].partition("~")[0]
-        name = "_".join(re.findall(r"\w+", text))
+        name = statement.left.name if isinstance(statement.left, syntax.Name) else "_".join(re.findall(r"\w+", text))
         taken = {*self.observations, *(() if isinstance(statement.left, syntax.Name) else self.model.data)}
         return next(
             item for item in (name, *(f"{name}_{count + 2}" for count in range(len(taken)))) if item not in taken
         )
 
 
-def bind_data(model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None = None) -> Dimensions:
-    """Read the model's data, and resolve its dimensions."""
-    listed = {*(coords or {}), *(name for name, size in model.sizes.items() if isinstance(size.value, syntax.List))}
-    labels = dict.fromkeys(model.text_names, False)
-    labels |= {name: (model.data[name].target or name) in listed for name in label_columns(model)}
-    inputs = read_inputs(source, model.data, labels)
-    supplied = {name.casefold(): name for name in inputs.supplied if name not in model.data}
-    for name, parameter in model.parameters.items():
-        if name not in model.used_names and name.casefold() in supplied:
-            raise parameter.place.error(
-                f"`{name}` would be a parameter that nothing uses, but the data has `{supplied[name.casefold()]}`. "
-                f"To observe it, declare it, as in `data {name}[row]`."
-            )
-    for name in coords or {}:
-        if name not in model.dimension_names:
-            raise SettingsError(
-                f"`coords` has `{name}`, which is not a dimension of the "
-                f"model.{suggestion(name, model.dimension_names)}"
-            )
-    declared = {name: _declared(model, inputs, item) for name, item in model.sizes.items()}
-    for name, given in (coords or {}).items():
-        if isinstance(size := declared.get(name), int) and size != len(given):
-            raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(given)} labels.")
-    return Dimensions(model, inputs, {**declared, **(coords or {})})
-
-
-def _declared(model: Model, inputs: Inputs, statement: syntax.Dimension) -> list[Any] | int:
-    """The labels or the size that `dim` gives."""
-    value = statement.value
-    if isinstance(value, syntax.List):
-        labels = [item.value for item in value.items if isinstance(item, syntax.Text | syntax.Number)]
-        if len(labels) < len(value.items):
-            raise value.place.error("labels are text in quotes, or numbers.")
-        return labels
-    for item in value.names():
-        if item.name not in model.data or model.data[item.name].dimensions:
-            raise item.place.error("a size is made of numbers and scalar data, such as `data n`.")
-    evaluator = Evaluator(model, Dimensions(model, inputs, {}))
-    if (size := evaluator.integer(value)) < 1:
-        raise value.place.error(f"a size must be 1 or more, but this is {size}.")
-    return size
+def _ordered(transform: Transform, law: Law, shape: Shape) -> Ordered:
+    if not shape or not isinstance(transform, Interval):
+        raise ModelError("`ordered` needs a dimension, and a distribution of single numbers.")
+    for bound in transform.bounds:
+        if bound and bound.shape and (bound.kind is not Kind.BROADCAST or len(shape) - 1 in bound.detail):
+            raise ModelError(f"with `ordered`, the bounds of {law.name} must be the same along the last dimension.")
+    return Ordered(transform.bounds)
 
 
 def bind(
     model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None = None, constrained: bool = False
 ) -> BoundModel:
-    return BoundModel(model, bind_data(model, source, coords), constrained)
+    dimensions = bind_data(model, source, coords, lambda known, size: Evaluator(model, known).integer(size))
+    return BoundModel(model, dimensions, constrained)

@@ -1,101 +1,94 @@
-"""The functions of the language, and the matching of a call's arguments to a function or a distribution."""
+"""Matching a call's arguments to a function or a distribution."""
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from filbert.core.errors import ModelError
-from filbert.graph.elementwise import apply, log, log1p, square
-from filbert.graph.node import Node, data
-from filbert.graph.structure import broadcast, total
-from filbert.models.distributions import FAMILIES, Distribution
-from filbert.models.syntax import Call, Expression, Keyword, suggestion
+from filbert.models.composites import COMPOSITES
+from filbert.models.distributions import FAMILIES
+from filbert.models.distributions.base import Distribution
+from filbert.models.functions import ELEMENTWISE, FUNCTIONS
+from filbert.models.syntax import Call, Expression, Function, Keyword, suggestion
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "True": 1.0, "False": 0.0}
-
-
-def _unary(operation: str) -> Callable[[Node], Node]:
-    return lambda x: apply(operation, x)
-
-
-def _mean(x: Node, axis: Sequence[int]) -> Node:
-    return total(x, axis) / data(math.prod(x.lengths[at] for at in axis))
-
-
-def _sd(x: Node, axis: Sequence[int]) -> Node:
-    count = math.prod(x.lengths[at] for at in axis)
-    if count < 2:
-        raise ModelError("`sd` needs at least two values.")
-    centre = broadcast(_mean(x, axis), x.shape, tuple(at for at in range(len(x.shape)) if at not in axis))
-    return apply("sqrt", total(square(x - centre), axis) / data(count - 1))
-
-
-# These broadcast their arguments.
-ELEMENTWISE: dict[str, Callable[..., Node]] = {
-    **{
-        name: _unary(name)
-        for name in ["abs", "exp", "expm1", "lgamma", "log", "log1p", "sigmoid", "softplus", "sqrt", "square", "tanh"]
-    },
-    "logit": lambda x: log(x) - log1p(-x),
-    "minimum": lambda a, b: apply("minimum", a, b),
-    "maximum": lambda a, b: apply("maximum", a, b),
-    "where": lambda condition, a, b: apply("where", condition, a, b),
+PROBABILITIES = "logpdf", "logcdf", "logsf"
+BOUNDS = "lower", "upper"
+STATEMENT_OPTIONS = "ordered", "weight"  # of the distribution that follows `~`
+# Their required arguments and their optional ones. `scan` takes any number of arrays.
+SPECIAL = {
+    **dict.fromkeys(PROBABILITIES, (("distribution", "x"), ())),
+    "ode": (("f", "init", "times"), ("start", "rtol", "atol", "max_steps")),
+    "scan": (("f", "init"), ()),
 }
-REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {"sum": total, "mean": _mean, "sd": _sd}
-PROBABILITIES = ("logpdf", "logcdf", "logsf")
 ELSEWHERE = {
     "inv_logit": "sigmoid",
     "invlogit": "sigmoid",
     "expit": "sigmoid",
     "std": "sd",
     "ln": "log",
-    "max": "maximum",
-    "min": "minimum",
+    "Phi": "ndtr",
+    "gammaln": "lgamma",
+    "atan": "arctan",
 }
 
 
+def is_distribution(name: str) -> bool:
+    return name in FAMILIES or name in COMPOSITES
+
+
 def family_of(call: Call) -> type[Distribution]:
-    """The form of a distribution that has the call's keywords, or else its first."""
-    if call.function not in FAMILIES:
-        hint = suggestion(call.function, FAMILIES) or f" The distributions are {', '.join(sorted(FAMILIES))}."
-        raise call.place.error(f"`{call.function}` is not a distribution.{hint}")
+    """The form of a family that has the call's keywords, or else its first."""
     keywords = {item.name for item in call.arguments if isinstance(item, Keyword)}
     return max(FAMILIES[call.function], key=lambda family: len(keywords & set(family.domains())))
 
 
-def match_arguments(call: Call) -> dict[str, Expression]:
+def parameters_of(name: str) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(ELEMENTWISE.get(name) or FUNCTIONS[name]).parameters
+    return {key: item for key, item in parameters.items() if key != "dimensions"}
+
+
+def match_arguments(call: Call, functions: Mapping[str, Function]) -> dict[str, Expression]:
     """A call's arguments by name, in the order of the function's parameters."""
-    required, optional = _parameters(call)
-    usage = f"`{call.function}({', '.join(required)})`"
+    required, optional = _parameters(call, functions)
+    usage, names = f"`{call.function}({', '.join(required)})`", [*required, *optional]
     positional = [item for item in call.arguments if not isinstance(item, Keyword)]
-    if len(positional) > len(required) + (call.function in REDUCTIONS):
-        raise call.place.error(f"too many arguments for {usage}.")
+    if call.function == "scan" and call.function not in functions:
+        names += [f"array {number}" for number in range(len(positional) - len(names))]
+    if len(positional) > len(required if is_distribution(call.function) else names):
+        hint = f" For two arrays, use `{call.function}imum`." * (call.function in ("max", "min"))
+        raise call.place.error(f"too many arguments for {usage}.{hint}")
     if any(isinstance(item, Keyword) for item in call.arguments[: len(positional)]):
         raise positional[-1].place.error("an argument without a name cannot follow one with a name.")
-    given = dict(zip(required + optional, positional, strict=False))
+    given = dict(zip(names, positional, strict=False))
     for item in call.arguments:
         if isinstance(item, Keyword):
-            if item.name not in required + optional:
-                raise item.place.error(
-                    f"{usage} has no argument `{item.name}`.{suggestion(item.name, required + optional)}"
-                )
+            if item.name not in names:
+                raise item.place.error(f"{usage} has no argument `{item.name}`.{suggestion(item.name, names)}")
             if given.setdefault(item.name, item.value) is not item.value:
                 raise item.place.error(f"`{item.name}` is given twice to {usage}.")
     if missing := [name for name in required if name not in given]:
         raise call.place.error(f"{usage} is missing `{missing[0]}`.")
-    return {name: given[name] for name in required + optional if name in given}
+    return {name: given[name] for name in names if name in given}
 
 
-def _parameters(call: Call) -> tuple[list[str], list[str]]:
+def _parameters(call: Call, functions: Mapping[str, Function]) -> tuple[Sequence[str], Sequence[str]]:
     name = call.function
+    if name in functions:
+        return functions[name].parameters, ()
     if name in FAMILIES:
         own = list(family_of(call).domains())
-        return own, [bound for bound in ("lower", "upper") if bound not in own]
-    if name in ELEMENTWISE:
-        return list(inspect.signature(ELEMENTWISE[name]).parameters), []
-    if name in REDUCTIONS:
-        return ["x"], ["axis"]
-    if name in PROBABILITIES:
-        return ["distribution", "x"], []
-    hint = suggestion(ELSEWHERE.get(name, name), [*FAMILIES, *ELEMENTWISE, *REDUCTIONS, *PROBABILITIES])
+        return own, [item for item in (*BOUNDS, *STATEMENT_OPTIONS) if item not in own]
+    if name in COMPOSITES:
+        return list(COMPOSITES[name][1]), [*COMPOSITES[name][2], *BOUNDS * (name == "Mixture"), *STATEMENT_OPTIONS]
+    if name in SPECIAL:
+        return SPECIAL[name]
+    if name in ELEMENTWISE or name in FUNCTIONS:
+        defaults: dict[str, Any] = {key: item.default for key, item in parameters_of(name).items()}
+        return [key for key in defaults if defaults[key] is inspect.Parameter.empty], [
+            key for key in defaults if defaults[key] is not inspect.Parameter.empty
+        ]
+    hint = suggestion(
+        ELSEWHERE.get(name, name), [*FAMILIES, *COMPOSITES, *ELEMENTWISE, *FUNCTIONS, *SPECIAL, *functions]
+    )
     raise call.place.error(f"`{name}` is not a function or a distribution.{hint}")

@@ -1,44 +1,37 @@
-"""Turning expressions into graph nodes, and checking what can be checked now that the data is known."""
+"""Turning expressions into graph nodes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import typing
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from filbert.core.errors import DataError, FilbertError, ModelError
-from filbert.graph.elementwise import apply, square, where
-from filbert.graph.node import Kind, Node, Shape, constant, data, index_data
-from filbert.graph.structure import broadcast, broadcast_to
-from filbert.models import calls, syntax
-from filbert.models.data.column import as_labels, describe_place
+from filbert.core.errors import LimitError, ModelError
+from filbert.graph.elementwise import apply, square
+from filbert.graph.node import Axis, Node, constant, data, index_data
+from filbert.models import calls, law_calls, recurrences, syntax
+from filbert.models.checks import Checks, located
+from filbert.models.data.column import as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.data.joins import find_labels
-from filbert.models.distributions import FAMILIES
-from filbert.models.law import Argument, Law, Requirement
+from filbert.models.functions import ELEMENTWISE, FUNCTIONS, stack
 from filbert.models.model import Model
+from filbert.models.parser import MAX_DEPTH
 from filbert.models.selection import Labels, Picker, Selector, select
-from filbert.models.shapes import broadcast_together, common_shape, matrix_product
-from filbert.models.syntax import Expression, Place
+from filbert.models.shapes import broadcast_together, matrix_product
+from filbert.models.syntax import Expression
 
 OPERATORS = {
     "+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power",
     "<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal",
 }  # fmt: skip
 MIRRORED = {">": "less", ">=": "less_equal"}
+MAX_EVALUATIONS = 50_000
 UNROLLED_POWERS = frozenset(range(1, 17))
-
-
-@contextmanager
-def located(place: Place) -> Iterator[None]:
-    """Give a place to any model error that has none."""
-    try:
-        yield
-    except ModelError as error:
-        raise (error if error.line else place.error(str(error))) from None
 
 
 class Evaluator:
@@ -48,9 +41,22 @@ class Evaluator:
         self.model, self.dimensions = model, dimensions
         self.nodes: dict[str, Node] = {}
         self._pickers: dict[str, Picker] = {}
-        self._branches = 0  # inside `where`, which may leave out values that are not finite
+        self.checks = Checks(model, dimensions)
+        self._local: dict[str, Node] = {}
+        self._depth = self._count = 0
 
     def node(self, expression: Expression) -> Node:
+        self._depth, self._count = self._depth + 1, self._count + 1
+        if self._depth > MAX_DEPTH + 1 or self._count > MAX_EVALUATIONS:
+            raise LimitError(
+                f"With its functions written out, the model is past the limit of {MAX_EVALUATIONS:,} terms, "
+                f"nested {MAX_DEPTH} deep."
+            )
+        node = self._evaluate(expression)
+        self._depth -= 1
+        return node
+
+    def _evaluate(self, expression: Expression) -> Node:
         with located(expression.place):
             match expression:
                 case syntax.Number():
@@ -62,7 +68,7 @@ class Evaluator:
                 case syntax.Binary():
                     return self.binary(expression)
                 case syntax.List():
-                    return self.stacked(expression.items)
+                    return stack(self.dimensions, self.operands(expression.items))
                 case syntax.Index():
                     return select(
                         self.node(expression.target), list(map(self.selector, expression.items)), self.dimensions
@@ -72,6 +78,8 @@ class Evaluator:
             raise ModelError("a number is needed here.")
 
     def named(self, name: str) -> Node:
+        if name in self._local:
+            return self._local[name]
         if name not in self.nodes and name in self.model.data:
             shape = self.dimensions.shape(self.model.data[name].dimensions)
             self.nodes[name] = data(self.dimensions.column(name).numbers(), shape)
@@ -80,9 +88,9 @@ class Evaluator:
     def operands(self, expressions: Sequence[Expression]) -> list[Node]:
         """Nodes that are about to be combined. Data that meets a parameter must be finite."""
         nodes = list(map(self.node, expressions))
-        if not self._branches and not all(node.is_known for node in nodes):
+        if not all(node.is_known for node in nodes):
             for node, expression in zip(nodes, expressions, strict=True):
-                self.require_finite(node, expression)
+                self.checks.require_finite(node, expression)
         return nodes
 
     def binary(self, expression: syntax.Binary) -> Node:
@@ -91,16 +99,16 @@ class Evaluator:
             return self.compare_text(expression)
         left, right = self.operands([expression.left, expression.right])
         if operator == "@":
-            return matrix_product(left, right, is_finite=not self._branches)
+            return matrix_product(left, right, is_finite=not self.checks.branches)
         if operator == "**" and isinstance(exponent, syntax.Number) and abs(exponent.value) in UNROLLED_POWERS:
             return _whole_power(left, int(exponent.value))
         if (
             operator == "/"
-            and not (left.is_known or self._branches)
+            and not (left.is_known or self.checks.branches)
             and right.value is not None
             and not right.value.all()
         ):
-            raise self.refuse(right, right.value == 0, expression.right, "a divisor must not be zero")
+            raise self.checks.refuse(right, right, expression.right, "a divisor must not be zero")
         left, right = broadcast_together([left, right])
         if operator in "&|":
             return apply(
@@ -115,7 +123,7 @@ class Evaluator:
         if (
             expression.operator not in ("==", "!=")
             or not isinstance(name, syntax.Name)
-            or name.name not in self.model.data
+            or name.name not in self.model.data.keys() - self._local.keys()
         ):
             raise ModelError("text can only be compared with a data column, by `==` or `!=`.")
         assert isinstance(text, syntax.Text)
@@ -129,20 +137,6 @@ class Evaluator:
             (codes == code) == (expression.operator == "=="),
             self.dimensions.shape(self.model.data[name.name].dimensions),
         )
-
-    def stacked(self, items: Sequence[Expression]) -> Node:
-        nodes = self.operands(items)
-        inner = common_shape([node.shape for node in nodes])
-        shape = (self.dimensions.unnamed(len(nodes)), *inner)
-        if all(node.is_known for node in nodes):
-            return data(np.stack([np.asarray(broadcast_to(node, inner).value) for node in nodes]), shape)
-        position, result = (
-            broadcast(data(np.arange(len(nodes)), shape[:1]), shape, (0,)),
-            broadcast_to(nodes[0], shape),
-        )
-        for number, node in enumerate(nodes[1:], 1):
-            result = where(position.apply("equal", number), broadcast_to(node, shape), result)
-        return result
 
     def selector(self, item: Expression) -> Selector:
         match item:
@@ -160,7 +154,7 @@ class Evaluator:
         return self.picker(item) or self.positions(item)
 
     def positions(self, item: Expression) -> Node:
-        node, columns = self.node(item), self.columns_in(item)
+        node, columns = self.node(item), self.checks.columns_in(item)
         if self.is_truth(item):
             raise item.place.error("a condition cannot select elements. Multiply by it, or use `where`.")
         if node.value is not None and columns and node.shape:
@@ -169,7 +163,7 @@ class Evaluator:
                 "it holds labels, and add `from 0` or `from 1` if it holds positions."
             )
         if node.value is not None and columns and node.value < 0:
-            raise self.refuse(node, node.value < 0, item, "a position that comes from data counts from 0")
+            raise self.checks.refuse(node, node >= 0.0, item, "a position that comes from data counts from 0")
         return node
 
     def is_truth(self, item: Expression) -> bool:
@@ -187,7 +181,11 @@ class Evaluator:
                 part = select(whole.positions, list(map(self.selector, item.items)), self.dimensions)
             return Picker(whole.name, whole.axis, index_data(np.asarray(part.value), part.shape))
         declared = self.model.data.get(item.name) if isinstance(item, syntax.Name) else None
-        if declared is None or (target := indexed_dimension(self.model, declared)) is None:
+        if (
+            declared is None
+            or declared.name in self._local
+            or (target := indexed_dimension(self.model, declared)) is None
+        ):
             return None
         if declared.name not in self._pickers:
             positions = index_data(self.dimensions.positions(declared.name), self.dimensions.shape(declared.dimensions))
@@ -200,100 +198,62 @@ class Evaluator:
             raise expression.place.error("a whole number that depends on no parameter is needed here.")
         return int(node.value)
 
+    def axis(self, expression: Expression) -> Axis:
+        if isinstance(expression, syntax.Name) and expression.name in self.model.dimension_names:
+            return self.dimensions.get(expression).axis
+        return self.dimensions.unnamed(self.integer(expression))
+
     def call(self, call: syntax.Call) -> Node:
-        arguments, name = calls.match_arguments(call), call.function
-        if name in calls.ELEMENTWISE:
-            self._branches += name == "where"
+        arguments, name = calls.match_arguments(call, self.model.functions), call.function
+        if name in self.model.functions:
+            return self.invoke(name, *map(self.node, arguments.values()))
+        if name in ELEMENTWISE:
+            self.checks.branches += name == "where"
             nodes = self.operands(list(arguments.values()))
-            self._branches -= name == "where"
-            return calls.ELEMENTWISE[name](*broadcast_together(nodes))
-        if name in calls.REDUCTIONS:
-            x = self.node(arguments["x"])
-            axes = range(len(x.shape))
-            axis = self.integer(arguments["axis"]) if "axis" in arguments else None
-            if axis is not None and not -len(axes) <= axis < len(axes):
-                raise ModelError(f"there is no axis {axis} among {len(axes)}.")
-            return calls.REDUCTIONS[name](x, axes if axis is None else [axes[axis]])
+            self.checks.branches -= name == "where"
+            return ELEMENTWISE[name](*broadcast_together(nodes))
+        if name in FUNCTIONS:
+            parameters = calls.parameters_of(name)
+            values = {key: self.read_as(parameters[key].annotation, item) for key, item in arguments.items()}
+            extra = {"dimensions": self.dimensions} if len(parameters) < FUNCTIONS[name].__code__.co_argcount else {}
+            return FUNCTIONS[name](**values, **extra)
         if name in calls.PROBABILITIES:
-            return self.probability(name, self.law(arguments["distribution"]), self.node(arguments["x"]))
+            return law_calls.probability(self, name, arguments["distribution"], arguments["x"])
+        if name in ("scan", "ode"):
+            body = functools.partial(self.invoke, arguments.pop("f").names()[0].name)
+            values = dict(zip(arguments, map(self.node, arguments.values()), strict=True))
+            for key, node in values.items():
+                self.checks.require_finite(node, arguments[key])
+            if name == "ode":
+                return recurrences.ode(body, **values)
+            return recurrences.scan(self.dimensions, body, values.pop("init"), list(values.values()))
         raise ModelError(f"`{name}` is a distribution, not a value. It follows `~`, or goes into `logpdf`.")
 
-    def probability(self, function: str, law: Law, x: Node) -> Node:
-        shape = common_shape([x.shape, *(argument.node.shape for argument in law.arguments.values())])
-        law, x = law.over(shape), broadcast_to(x, shape)
-        conditions = self.unsettled(law.argument_requirements(), law, None)
-        if function == "logpdf":
-            conditions += [requirement.holds for requirement in law.outcome_requirements(x)]
-        result = {"logpdf": law.log_density, "logcdf": law.log_cdf, "logsf": law.log_sf}[function](x)
-        for condition in conditions:
-            result = where(condition, result, -math.inf)
-        return broadcast_to(result, shape)
+    def read_as(self, annotation: Any, expression: Expression) -> Any:
+        if typing.get_origin(annotation) is list:
+            if not isinstance(expression, syntax.List):
+                raise expression.place.error("a list in brackets is needed here.")
+            return [self.read_as(typing.get_args(annotation)[0], item) for item in expression.items]
+        kinds = typing.get_args(annotation) or [annotation]
+        return (
+            self.integer(expression)
+            if int in kinds
+            else self.axis(expression)
+            if Axis in kinds
+            else self.node(expression)
+        )
 
-    def law(self, expression: Expression) -> Law:
-        if not isinstance(expression, syntax.Call) or expression.function not in FAMILIES:
-            raise expression.place.error("a distribution, such as `Normal(0, 1)`, is needed here.")
-        arguments = {name: Argument(self.node(item), item) for name, item in calls.match_arguments(expression).items()}
-        family = calls.family_of(expression)
-        for name, argument in arguments.items() if not self._branches else ():
-            # A bound that is infinite throughout is no bound.
-            if name in family.domains() or not np.all(argument.node.value == {"lower": -np.inf, "upper": np.inf}[name]):
-                self.require_finite(argument.node, argument.expression)
-        return Law(family, arguments)
+    def invoke(self, name: str, *arguments: Node) -> Node:
+        function = self.model.functions[name]
+        with self.scope(dict(zip(function.parameters, arguments, strict=True))):
+            return self.node(function.value)
 
-    # Checks on data
-
-    def unsettled(self, requirements: Iterable[Requirement], law: Law, outcome: Expression | None) -> list[Node]:
-        """Check the requirements that are known now, and give the conditions of the rest."""
-        conditions = []
-        for requirement in requirements:
-            holds = requirement.holds
-            if holds.value is None or (self._branches and not holds.value.all()):
-                conditions.append(holds)
-            elif not holds.value.all():
-                subject = (
-                    f"the `{requirement.name}` of {law.family.name}"
-                    if requirement.name
-                    else f"the outcome of {law.family.name}"
-                )
-                expression = law.arguments[requirement.name].expression if requirement.name else outcome
-                assert expression is not None
-                raise self.refuse(
-                    broadcast_to(requirement.subject, holds.shape),
-                    holds.value == 0,
-                    expression,
-                    f"{subject} must be {requirement.words}",
-                )
-        return conditions
-
-    def require_finite(self, node: Node, expression: Expression) -> None:
-        is_column = isinstance(expression, syntax.Name) and expression.name in self.model.data
-        if (
-            node.value is not None
-            and node.kind is not Kind.CONSTANT
-            and not is_column
-            and not np.isfinite(node.value).all()
-        ):
-            raise self.refuse(node, ~np.isfinite(node.value), expression, "this must be finite")
-
-    def refuse(self, node: Node, bad: Any, expression: Expression, rule: str) -> FilbertError:
-        flat = int(np.argmax(bad))
-        columns = " and ".join(f"`{name}`" for name in self.columns_in(expression))
-        found = f"{rule}, but it is {np.asarray(node.value).flat[flat]:.15g}"
-        if not columns:
-            return expression.place.error(f"{found}.")
-        return DataError(expression.place.explain(f"{found}{self.describe_place(flat, node.shape)} of {columns}."))
-
-    def describe_place(self, flat: int, shape: Shape) -> str:
-        lines = self.dimensions.get(shape[0].name).lines if shape and shape[0].name else None
-        return describe_place(flat, tuple(axis.length for axis in shape), lines) or " in the value"
-
-    def columns_in(self, expression: Expression) -> list[str]:
-        """The data that an expression reads, directly or through definitions."""
-        names = list(dict.fromkeys(item.name for item in expression.names()))
-        for name in names:
-            if name in self.model.definitions:
-                names += [item.name for item in self.model.definitions[name].value.names() if item.name not in names]
-        return [name for name in dict.fromkeys(names) if name in self.model.data]
+    @contextmanager
+    def scope(self, names: dict[str, Node]) -> Iterator[None]:
+        """These names hide the model's own."""
+        outer, self._local = self._local, names
+        yield
+        self._local = outer
 
 
 def _whole_power(base: Node, exponent: int) -> Node:

@@ -3,56 +3,218 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from filbert.graph.elementwise import log1mexp, where
-from filbert.graph.node import Node, Shape, constant
+from filbert.core.errors import ModelError
+from filbert.graph.elementwise import apply, log1mexp, where
+from filbert.graph.node import Axis, Node, Shape, constant
 from filbert.graph.structure import broadcast_to
-from filbert.models.distributions import LOG_TWO, Bounds, Distribution, Domain
+from filbert.models.distributions.base import Distribution, Domain
+from filbert.models.distributions.stable import LOG_TWO
+from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import Expression
+from filbert.models.transforms import Bounds, Interval, Transform
 
 
 @dataclass(frozen=True)
 class Argument:
     node: Node
     expression: Expression
+    domain: Domain = Domain.REAL
+    picks: Axis | None = None  # where it is a column of positions
+
+    @property
+    def batch(self) -> Shape:
+        """The axes along which it differs from one outcome to another."""
+        return self.node.shape[: max(len(self.node.shape) - self.domain.rank, 0)]
+
+    def over(self, batch: Shape) -> Argument:
+        if self.domain.rank and not self.batch:
+            return self
+        return replace(self, node=broadcast_to(self.node, batch + self.node.shape[len(self.batch) :]))
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """`subject`, which is the argument `name` or else the outcome, must be as `words` say where `holds` is 1."""
+    """`rule` is about `subject`, and is met where `holds` is 1. With no `expression`, the subject is the outcome."""
 
     holds: Node
     subject: Node
-    name: str | None
-    words: str
+    expression: Expression | None
+    rule: str
 
 
 @dataclass(frozen=True)
-class Law:
-    """`arguments` has the family's own, and any `lower` and `upper` that truncate it."""
+class Law(ABC):
+    """`parts` are the laws that it is made from."""
+
+    name: str
+    arguments: dict[str, Argument]
+    parts: tuple[Law, ...] = field(default=(), kw_only=True)
+
+    @property
+    def support(self) -> Domain:
+        return self.parts[0].support
+
+    @property
+    def is_proper(self) -> bool:
+        return all(part.is_proper for part in self.parts)
+
+    def all_arguments(self) -> Iterator[tuple[str, Argument]]:
+        yield from self.arguments.items()
+        for part in self.parts:
+            yield from part.all_arguments()
+
+    def batch(self, shape: Shape) -> Shape:
+        """The shape of the log density of an array."""
+        if len(shape) < self.support.rank or (self.support.rank == 2 < len(shape)):
+            raise ModelError(f"an outcome of {self.name} is {self.support.words}, and this is {describe_shape(shape)}.")
+        return shape[: len(shape) - self.support.rank]
+
+    def over(self, shape: Shape) -> Self:
+        """With its arguments broadcast for outcomes of this shape."""
+        arguments = {name: argument.over(self.batch(shape)) for name, argument in self.arguments.items()}
+        return replace(self, arguments=arguments, parts=tuple(part.over(shape) for part in self.parts))
+
+    def argument_requirements(self) -> Iterator[Requirement]:
+        for name, item in self.arguments.items():
+            for holds in item.domain.conditions(item.node):
+                yield Requirement(
+                    holds, item.node, item.expression, f"the `{name}` of {self.name} must be {item.domain.words}"
+                )
+        for part in self.parts:
+            yield from part.argument_requirements()
+
+    def requiring(self, holds: Node, x: Node, words: str) -> Requirement:
+        return Requirement(holds, x, None, f"the outcome of {self.name} must {words}")
+
+    @abstractmethod
+    def outcome_requirements(self, x: Node) -> Iterator[Requirement]: ...
+
+    @abstractmethod
+    def log_density(self, x: Node) -> Node:
+        """For an x that meets the requirements."""
+
+    def log_cdf(self, x: Node) -> Node:
+        raise ModelError(f"{self.name} has no log CDF.")
+
+    def log_sf(self, x: Node) -> Node:
+        return log1mexp(self.log_cdf(x))
+
+    def bounds(self) -> Bounds:
+        raise ModelError(f"{self.name} is for observations. It cannot declare a parameter.")
+
+    def transform(self) -> Transform:
+        return Interval(self.bounds())
+
+    def before(self, x: Node) -> Node:
+        """A point whose CDF is the probability of being below x."""
+        return -apply("floor", -x) - 1.0 if self.support.is_discrete else x
+
+
+def log_between(law: Law | Distribution, lower: Node | None, upper: Node | None) -> Node:
+    """The log probability of being above `lower`, and at most `upper`."""
+    if lower is None or upper is None:
+        return law.log_sf(lower) if lower else law.log_cdf(upper) if upper else constant(0)
+    # Subtract in the tail that the interval is nearer to, where the two terms are small.
+    from_left = law.log_cdf(upper) + log1mexp(law.log_cdf(lower) - law.log_cdf(upper))
+    from_right = law.log_sf(lower) + log1mexp(law.log_sf(upper) - law.log_sf(lower))
+    return where(law.log_cdf(lower) < -LOG_TWO, from_left, from_right)
+
+
+@dataclass(frozen=True)
+class Plain(Law):
+    """One family, as it is declared."""
 
     family: type[Distribution]
-    arguments: dict[str, Argument]
 
-    def over(self, shape: Shape) -> Law:
-        arguments = {name: replace(item, node=broadcast_to(item.node, shape)) for name, item in self.arguments.items()}
-        return Law(self.family, arguments)
+    @property
+    def support(self) -> Domain:
+        return self.family.support
+
+    @property
+    def is_proper(self) -> bool:
+        return self.family.is_proper
 
     @property
     def base(self) -> Distribution:
-        return self.family(**{name: self.arguments[name].node for name in self.family.domains()})
+        return self.family(**{name: argument.node for name, argument in self.arguments.items()})
+
+    def over(self, shape: Shape) -> Self:
+        self.batch(shape)
+        for name, item in self.arguments.items():
+            own = item.node.shape[len(item.batch) :]
+            is_free = self.support.rank and item.domain.rank == 1  # a scalar then stands for every element
+            if (len(own) < item.domain.rank and not is_free) or (item.domain.rank == 2 and item.batch):
+                raise item.expression.place.error(f"the `{name}` of {self.name} must be {item.domain.words}.")
+            for axis in own if self.support.rank and item.domain is not Domain.ENDS else ():
+                if common_shape([(axis,), shape[-1:]])[0].length != shape[-1].length or (
+                    item.domain.rank == 2 and axis.length != shape[-1].length
+                ):
+                    raise item.expression.place.error(
+                        f"`{name}` is {describe_shape(own)}, for outcomes of {describe_shape(shape[-1:])}."
+                    )
+        return super().over(shape)
+
+    def bounds(self) -> Bounds:
+        return self.base.bounds()
+
+    def transform(self) -> Transform:
+        return self.family.transform or super().transform()
+
+    def argument_requirements(self) -> Iterator[Requirement]:
+        yield from super().argument_requirements()
+        if (upper := self.arguments.get("upper")) is not None:
+            yield Requirement(
+                self.arguments["lower"].node < upper.node,
+                upper.node,
+                upper.expression,
+                f"the `upper` of {self.name} must be above the lower bound",
+            )
+
+    def outcome_requirements(self, x: Node) -> Iterator[Requirement]:
+        yield from (self.requiring(holds, x, f"be {self.support.words}") for holds in self.support.conditions(x))
+        yield from (self.requiring(holds, x, words) for holds, words in self.base.conditions(x))
+        if self.family.bounds is not Distribution.bounds:
+            yield from _within(self, x, self.bounds())
+
+    def log_density(self, x: Node) -> Node:
+        return self.base.log_density(x)
+
+    def log_cdf(self, x: Node) -> Node:
+        return self._clipped(x, self.base.log_cdf(apply("floor", x) if self.support.is_discrete else x), -math.inf, 0.0)
+
+    def log_sf(self, x: Node) -> Node:
+        return self._clipped(x, self.base.log_sf(apply("floor", x) if self.support.is_discrete else x), 0.0, -math.inf)
+
+    def _clipped(self, x: Node, inside: Node, below: float, above: float) -> Node:
+        lower, upper = self.bounds()
+        is_below = x < lower if lower and self.support.is_discrete else x <= (lower or -math.inf)
+        return where(is_below, below, where(x >= (upper or math.inf), above, inside))
+
+
+def _within(law: Law, x: Node, bounds: Bounds) -> Iterator[Requirement]:
+    if bounds[0] is not None:
+        yield law.requiring(x >= bounds[0], x, "be at or above the lower bound")
+    if bounds[1] is not None:
+        yield law.requiring(x <= bounds[1], x, "be at or below the upper bound")
+
+
+@dataclass(frozen=True)
+class Truncated(Law):
+    """Its one part, cut to the arguments `lower` and `upper`, which belong to it."""
 
     def _cuts(self) -> Bounds:
-        """The bounds that cut something off the family's support, moved inside it."""
+        """The bounds that cut something off the part's support, moved inside it."""
         cuts: list[Node | None] = []
-        for name, own, sign, inward in zip(
-            ("lower", "upper"), self.base.bounds(), (1, -1), ("maximum", "minimum"), strict=True
-        ):
-            cut = self.arguments[name].node if name in self.arguments and name not in self.family.domains() else None
+        sides = ("lower", 1, "maximum"), ("upper", -1, "minimum")
+        for (name, sign, inward), own in zip(sides, self.parts[0].bounds(), strict=True):
+            cut = self.arguments[name].node if name in self.arguments else None
             limit = -sign * math.inf if own is None else own.value
             if cut is None or (
                 cut.value is not None and limit is not None and np.all(sign * cut.value <= sign * limit)
@@ -61,58 +223,44 @@ class Law:
             elif cut.value is not None and not cut.value.any():
                 cuts.append(constant(0))  # so that the compiler knows the parameter's logarithm and sign
             else:
-                cuts.append(cut if own is None else cut.apply(inward, own))
+                cuts.append(cut if own is None else apply(inward, cut, own))
         return cuts[0], cuts[1]
 
     def bounds(self) -> Bounds:
-        (lower, upper), (own_lower, own_upper) = self._cuts(), self.base.bounds()
+        (lower, upper), (own_lower, own_upper) = self._cuts(), self.parts[0].bounds()
         return lower or own_lower, upper or own_upper
 
     def argument_requirements(self) -> Iterator[Requirement]:
-        for name, domain in self.family.domains().items():
-            node = self.arguments[name].node
-            if not domain.surely_contains(node):
-                yield Requirement(domain.contains(node), node, name, domain.value)
-        lower, upper = self.bounds()
+        yield from super().argument_requirements()
+        (lower, upper), name = self.bounds(), list(self.arguments)[-1]
         if lower is not None and upper is not None:
-            name, bound, words = (
-                ("upper", upper, "above the lower")
-                if "upper" in self.arguments
-                else ("lower", lower, "below the upper")
+            words, item = "above the lower" if name == "upper" else "below the upper", self.arguments[name]
+            yield Requirement(
+                self.before(lower) < upper,
+                item.node,
+                item.expression,
+                f"the `{name}` of {self.name} must be {words} bound",
             )
-            yield Requirement(lower < upper, bound, name, f"{words} bound")
 
     def outcome_requirements(self, x: Node) -> Iterator[Requirement]:
-        support = self.family.support
-        if support is not Domain.REAL:
-            yield Requirement(support.contains(x), x, None, support.value)
-        lower, upper = self.bounds() if support is Domain.REAL else self._cuts()
-        if lower is not None:
-            yield Requirement(x >= lower, x, None, "at or above the lower bound")
-        if upper is not None:
-            yield Requirement(x <= upper, x, None, "at or below the upper bound")
+        yield from self.parts[0].outcome_requirements(x)
+        yield from _within(self, x, self._cuts())
+
+    def _log_mass(self, above: Node | None = None, up_to: Node | None = None) -> Node:
+        lower, upper = self._cuts()
+        return log_between(self.parts[0], above or (lower and self.before(lower)), up_to or upper)
 
     def log_density(self, x: Node) -> Node:
-        """For an x that meets the requirements."""
-        density = self.base.log_density(x)
-        return density - self._log_mass(*self._cuts()) if self.family.is_proper else density
+        density = self.parts[0].log_density(x)
+        return density - self._log_mass() if self.is_proper else density
 
     def log_cdf(self, x: Node) -> Node:
-        return self._within(x, self._log_mass(self._cuts()[0], x) - self._log_mass(*self._cuts()), -math.inf, 0.0)
+        return self._clipped(x, self._log_mass(up_to=x), -math.inf, 0.0)
 
     def log_sf(self, x: Node) -> Node:
-        return self._within(x, self._log_mass(x, self._cuts()[1]) - self._log_mass(*self._cuts()), 0.0, -math.inf)
+        return self._clipped(x, self._log_mass(above=x), 0.0, -math.inf)
 
-    def _within(self, x: Node, inside: Node, below: float, above: float) -> Node:
-        lower, upper = self.bounds()
-        return where(x <= (lower or -math.inf), below, where(x >= (upper or math.inf), above, inside))
-
-    def _log_mass(self, lower: Node | None, upper: Node | None) -> Node:
-        """The family's log probability between two points of its support. None is the end of it."""
-        base = self.base
-        if lower is None or upper is None:
-            return base.log_sf(lower) if lower else base.log_cdf(upper) if upper else constant(0)
-        # Subtract in the tail that the interval is nearer to, where the two terms are small.
-        from_left = base.log_cdf(upper) + log1mexp(base.log_cdf(lower) - base.log_cdf(upper))
-        from_right = base.log_sf(lower) + log1mexp(base.log_sf(upper) - base.log_sf(lower))
-        return where(base.log_cdf(lower) < -LOG_TWO, from_left, from_right)
+    def _clipped(self, x: Node, mass: Node, below: float, above: float) -> Node:
+        lower, upper = self._cuts()
+        inside = where(x >= (upper or math.inf), above, mass - self._log_mass())
+        return where(x <= (self.before(lower) if lower else -math.inf), below, inside)

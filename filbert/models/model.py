@@ -5,19 +5,24 @@ from __future__ import annotations
 import functools
 import graphlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from filbert.core.errors import ModelError
 from filbert.models import syntax
-from filbert.models.calls import CONSTANTS, family_of, match_arguments
+from filbert.models.calls import CONSTANTS, family_of, is_distribution, match_arguments
+from filbert.models.composites import COMPOSITES
+from filbert.models.distributions import FAMILIES
+from filbert.models.distributions.base import Distribution
+from filbert.models.functions import FUNCTIONS
 from filbert.models.parser import parse
 from filbert.models.syntax import (
     Call,
     Data,
     Definition,
     Expression,
+    Function,
     Index,
     Name,
     Number,
@@ -35,10 +40,10 @@ class Parameter:
     place: Place
     name: str
     dimensions: tuple[Expression, ...]
-    distribution: Expression
+    distribution: Call
 
 
-type Step = Parameter | Definition | Tilde | Target
+type Step = Parameter | Definition | Function | Tilde | Target
 
 
 class Model:
@@ -53,6 +58,7 @@ class Model:
         self.sizes: dict[str, syntax.Dimension] = {}
         self.parameters: dict[str, Parameter] = {}
         self.definitions: dict[str, Definition] = {}
+        self.functions: dict[str, Function] = {}
         self._places: dict[str, Place] = {}
         for statement in statements:
             self._declare(statement)
@@ -79,6 +85,9 @@ class Model:
             self._claim(statement.name, statement.place)
         if isinstance(statement, Data):
             self.data[statement.name] = statement
+        elif isinstance(statement, Function):
+            if self.functions.setdefault(statement.name, statement) is not statement or is_distribution(statement.name):
+                raise statement.place.error(f"`{statement.name}` is already a function or a distribution.")
         elif isinstance(statement, Definition):
             self.definitions[statement.name] = statement
         elif (
@@ -87,21 +96,25 @@ class Model:
         ):
             raise statement.place.error(f"the dimension `{statement.name}` is already declared.")
 
-    def _classify(self, statement: Definition | Tilde | Target) -> Step:
+    def _classify(self, statement: Definition | Function | Tilde | Target) -> Step:
         if not isinstance(statement, Tilde):
             return statement
         left, call = statement.left, statement.distribution
         if not isinstance(call, Call):
             raise call.place.error("a distribution, such as `Normal(0, 1)`, must follow `~`.")
-        family = family_of(call)
+        if not is_distribution(call.function):
+            known = sorted([*FAMILIES, *COMPOSITES])
+            hint = suggestion(call.function, known) or f" The distributions are {', '.join(known)}."
+            raise call.place.error(f"`{call.function}` is not a distribution.{hint}")
+        family = declared_family(call)
         name, dimensions = (left.target, left.items) if isinstance(left, Index) else (left, ())
         if not isinstance(name, Name) or name.name in self.data or name.name in self.definitions:
             return statement
         self._claim(name.name, name.place)
-        if family.support.is_discrete:
+        if family and family.support.is_discrete:
             raise name.place.error(
                 f"`{name.name}` would be a discrete parameter, which HMC cannot sample. If it is observed, declare "
-                f"it with `data`.{suggestion(name.name, self.data)} Otherwise sum it out, as in a mixture."
+                f"it with `data`.{suggestion(name.name, self.data)} Otherwise sum it out, as `Mixture` does."
             )
         self.parameters[name.name] = Parameter(statement.place, name.name, dimensions, call)
         return self.parameters[name.name]
@@ -125,19 +138,8 @@ class Model:
 
     def _check_names(self, steps: list[Step]) -> set[str]:
         """Check every name and call, and give the names that something reads."""
-        used = {name.name for size in self.sizes.values() for name in size.value.names()}
-        roots = [
-            *(root for step in steps for root in _expressions(step)),
-            *(size.value for size in self.sizes.values()),
-        ]
-        for item in (item for root in roots for item in root.walk()):
-            if isinstance(item, Call):
-                match_arguments(item)
-            elif isinstance(item, Name):
-                self._check_name(item)
-                used.add(item.name)
-            elif isinstance(item, syntax.Binary) and any(isinstance(side, syntax.Text) for side in item.children()):
-                self.text_names.update(side.name for side in item.children() if isinstance(side, Name))
+        sizes = (name for size in self.sizes.values() for name in self._reads(size.value))
+        used = {*sizes, *(name for step in steps for name in self._needs(step))}
         for data in self.data.values():
             if data.name not in used | self.dimension_names:
                 raise data.place.error(
@@ -149,6 +151,47 @@ class Model:
                     )
                 )
         return used
+
+    def _needs(self, step: Step) -> list[str]:
+        if isinstance(step, Tilde):
+            return [*self._reads(step.left), *self._reads(step.distribution)]
+        if isinstance(step, Function):
+            return list(self._reads(step.value, step.parameters))
+        return list(self._reads(step.distribution if isinstance(step, Parameter) else step.value))
+
+    def _reads(self, root: Expression, local: Collection[str] = ()) -> Iterator[str]:
+        """The variables and functions that an expression refers to, which it checks."""
+        not_values: set[Expression] = set()
+        for item in root.walk():
+            if isinstance(item, Call):
+                not_values |= self._check_call(item)
+                yield from (f"{name}()" for name in _functions_in(item) if name in self.functions)
+            elif isinstance(item, Name) and item not in not_values and item.name not in local:
+                self._check_name(item)
+                yield item.name
+            elif isinstance(item, syntax.Binary) and any(isinstance(side, syntax.Text) for side in item.children()):
+                self.text_names.update(side.name for side in item.children() if isinstance(side, Name))
+
+    def _check_call(self, call: Call) -> set[Expression]:
+        """Gives those of its arguments that name a function or a dimension."""
+        arguments = match_arguments(call, self.functions)
+        if call.function in self.functions:
+            return set()
+        if call.function in ("scan", "ode"):
+            body = arguments["f"]
+            if not isinstance(body, Name) or body.name not in self.functions:
+                raise body.place.error(f"`{call.function}` takes first the name of a function that `def` defines.")
+            count, words = (
+                (len(arguments) - 1, "the state, and a row of each array")
+                if call.function == "scan"
+                else (2, "the time and the state")
+            )
+            if len(self.functions[body.name].parameters) != count:
+                raise body.place.error(f"`{body.name}` must take {count} arguments: {words}.")
+            return {body}
+        sizes = (arguments[name] for name in arguments.keys() & {"size", "shape"} if call.function in FUNCTIONS)
+        items = (item for size in sizes for item in (size.items if isinstance(size, syntax.List) else [size]))
+        return {item for item in items if isinstance(item, Name) and item.name in self.dimension_names}
 
     def _check_name(self, item: Name) -> None:
         if item.name in self._places or item.name in CONSTANTS:
@@ -163,12 +206,10 @@ class Model:
 
     def _in_order(self, steps: list[Step]) -> list[Step]:
         """The steps, each after those that it reads."""
-        named: dict[str, Parameter | Definition] = {**self.parameters, **self.definitions}
+        named = {_key(step): step for step in steps if isinstance(step, Parameter | Definition | Function)}
         sorter: graphlib.TopologicalSorter[Step] = graphlib.TopologicalSorter()
         for step in steps:
-            sorter.add(
-                step, *(named[item.name] for root in _expressions(step) for item in root.names() if item.name in named)
-            )
+            sorter.add(step, *(named[name] for name in self._needs(step) if name in named))
         try:
             return list(sorter.static_order())
         except graphlib.CycleError as error:
@@ -179,19 +220,34 @@ class Model:
     def _check_observations(self) -> None:
         varying = set(self.parameters)
         for step in self.steps:
-            if isinstance(step, Definition) and any(item.name in varying for item in step.value.names()):
-                varying.add(step.name)
-            elif isinstance(step, Tilde) and (found := [item for item in step.left.names() if item.name in varying]):
-                raise found[0].place.error(
-                    f"`{found[0].name}` depends on parameters, and only data or a new name stands before `~`. "
+            if isinstance(step, Definition | Function) and varying.intersection(self._needs(step)):
+                varying.add(_key(step))
+            elif isinstance(step, Tilde) and (found := [name for name in self._reads(step.left) if name in varying]):
+                place = next((item.place for item in step.left.names() if item.name == found[0]), step.place)
+                raise place.error(
+                    f"`{found[0]}` depends on parameters, and only data or a new name stands before `~`. "
                     "Write `target += logpdf(…)`, with any Jacobian that you need."
                 )
 
 
-def _expressions(step: Step) -> Iterator[Expression]:
-    if isinstance(step, Tilde):
-        yield step.left
-    yield step.distribution if isinstance(step, Parameter | Tilde) else step.value
+def _key(step: Parameter | Definition | Function) -> str:
+    """A function and a variable may share a name."""
+    return f"{step.name}()" if isinstance(step, Function) else step.name
+
+
+def _functions_in(call: Call) -> list[str]:
+    """The function that is called, and any that is handed to `scan` or `ode`."""
+    handed = (item.value if isinstance(item, syntax.Keyword) else item for item in call.arguments)
+    return [
+        call.function,
+        *(item.name for item in handed if isinstance(item, Name) and call.function in ("scan", "ode")),
+    ]
+
+
+def declared_family(call: Call) -> type[Distribution] | None:
+    """The family of a call, or of the first distribution within it."""
+    inner = (item for item in call.walk() if isinstance(item, Call) and item.function in FAMILIES)
+    return next(map(family_of, inner), None)
 
 
 _parsed = functools.lru_cache(maxsize=64)(Model)

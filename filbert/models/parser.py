@@ -79,7 +79,7 @@ def _explain(error: UnexpectedToken) -> str:
     if error.token.type == "_END":
         if "NAME" in error.expected:
             return "the statement ends too early. To continue a line, put the expression in parentheses."
-        return "a statement needs `~`, `=`, `:=` or `+=`, or starts with `data` or `dim`."
+        return "a statement needs `~`, `=`, `:=` or `+=`, or starts with `data`, `dim` or `def`."
     if error.token.type in ("NAME", "NUMBER"):
         return f"`{error.token}` is not expected here. Is an operator or a comma missing before it?"
     return _unexpected(error.token)
@@ -121,6 +121,16 @@ class _Builder(Transformer_NonRecursive[Token, list[syntax.Statement]]):
 
     def dimension(self, name: Token, value: Expression) -> syntax.Dimension:
         return syntax.Dimension(self._at(name), str(name), value)
+
+    def NAME(self, token: Token) -> Token:
+        """Backticks let any text be a name."""
+        return token.update(value=token.strip("`"))
+
+    def function(self, name: Token, *rest: Any) -> syntax.Function:
+        parameters = tuple(map(str, rest[:-1]))
+        if len(set(parameters)) < len(parameters):
+            raise self._at(name).error(f"the arguments of `{name}` need different names.")
+        return syntax.Function(self._at(name), str(name), parameters, rest[-1])
 
     def tilde(self, left: Expression, distribution: Expression) -> syntax.Tilde:
         return syntax.Tilde(self._start(left), left, distribution)

@@ -8,11 +8,11 @@ import numpy as np
 
 from filbert.core.errors import ModelError
 from filbert.graph.node import Axis, Node, Shape, index_data
-from filbert.graph.structure import broadcast, broadcast_to, take
+from filbert.graph.structure import broadcast, move, positions_of, take
 from filbert.models.data.column import as_labels
-from filbert.models.data.dimensions import Dimensions, require_size
+from filbert.models.data.dimensions import Dimensions
 from filbert.models.data.joins import Dimension, find_labels
-from filbert.models.shapes import common_shape, describe_shape
+from filbert.models.shapes import common_shape, describe_shape, require_size
 from filbert.models.syntax import suggestion
 
 
@@ -55,13 +55,18 @@ def select(source: Node, selectors: Sequence[Selector], dimensions: Dimensions) 
     if len(items) == 1 and picks:
         return take(source, picks[0])
     key = [item.value if isinstance(item, Node) else item for _, item in items]
-    flat = np.arange(source.size, dtype=np.int32).reshape(source.lengths)
+    flat = positions_of(source)
     arrays = [at for at, (_, item) in enumerate(items) if isinstance(item, Node) and item.shape]
     if len(arrays) == len(shape) == 1 and len(items) == len(picks):
         # `b[county, 0]` takes the column first, so that all gathers by `county` share one ordering of the rows.
         key[arrays[0]] = slice(None)
-        return take(take(source, index_data(flat[tuple(key)], (source.shape[arrays[0]],))), picks[arrays[0]])
-    return broadcast_to(take(source, index_data(flat[tuple(key)], shape)), shape)
+        return take(move(source, flat[tuple(key)], (source.shape[arrays[0]],)), picks[arrays[0]])
+    # Slices and single positions never repeat an element.
+    return (
+        take(source, index_data(flat[tuple(key)], shape))
+        if arrays or not shape
+        else move(source, flat[tuple(key)], shape)
+    )
 
 
 def _result_shape(items: Sequence[tuple[Axis | None, Any]], picked: Shape, dimensions: Dimensions) -> Shape:

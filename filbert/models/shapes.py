@@ -1,11 +1,22 @@
 """NumPy's rules for broadcasting and matrix products, where differently named dimensions never combine."""
 
+import math
 from collections.abc import Sequence
+from typing import Protocol
 
-from filbert.core.errors import ModelError
+from filbert.core.errors import LimitError, ModelError
 from filbert.graph.node import Axis, Node, Shape
 from filbert.graph.structure import broadcast, broadcast_to, matvec, total, transpose
-from filbert.models.data.dimensions import require_size
+from filbert.kernel.device import MAX_ELEMENTS
+
+
+class Axes(Protocol):
+    def unnamed(self, length: int) -> Axis: ...
+
+
+def require_size(shape: Shape) -> None:
+    if (size := math.prod(axis.length for axis in shape)) > MAX_ELEMENTS:
+        raise LimitError(f"An array of {size:,} elements exceeds the limit of {MAX_ELEMENTS:,}.")
 
 
 def describe_shape(shape: Shape) -> str:

@@ -157,6 +157,16 @@ class Definition:
 
 
 @dataclass(frozen=True, eq=False)
+class Function:
+    """`def name(parameters) = value`."""
+
+    place: Place
+    name: str
+    parameters: tuple[str, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class Tilde:
     """`left ~ distribution`."""
 
@@ -173,4 +183,4 @@ class Target:
     value: Expression
 
 
-type Statement = Data | Dimension | Definition | Tilde | Target
+type Statement = Data | Dimension | Definition | Function | Tilde | Target

@@ -64,6 +64,8 @@ def diagnose(trace: xr.DataTree, table: pd.DataFrame | None = None) -> list[str]
     """A sentence or two for each problem with a trace. Pass its summary as `table` if you have it."""
     table = summary(trace) if table is None else table
     statistics, findings = trace["sample_stats"], []
+    if missing := trace.attrs.get("missing_outcomes"):
+        findings.append(f"Missing outcomes were left out: {missing:,} in all.")
     for name, advice in ("diverging", divergence_advice), ("reached_max_treedepth", depth_advice):
         if count := int(statistics[name].sum()):
             findings.append(advice(count, statistics[name].size))

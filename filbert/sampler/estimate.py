@@ -72,6 +72,9 @@ def _cpu(work: Workload, info: DeviceInfo, precision: Precision) -> float:
         CPU_STEP + work.dimension * TREE_OPERATIONS * CPU_VECTOR_OPERATION / info.subgroup_size,
     )
     for stage in work.stages:
+        if stage.is_serial:
+            time += stage.operations * CPU_VECTOR_OPERATION
+            continue
         blocks = stage.elements * stage.operations // simd.BLOCK_OPERATIONS
         team = (
             min(max(cores // work.chains, 1), blocks, max(stage.parallel // 32, 1)) if blocks >= simd.MIN_BLOCKS else 1
@@ -123,7 +126,7 @@ class _Gpu:
         wide = [
             stage
             for stage in self.work.stages
-            if is_grid and stage.elements * stage.operations >= grid.STAGE_OPERATIONS
+            if is_grid and not stage.is_serial and stage.elements * stage.operations >= grid.STAGE_OPERATIONS
         ]
         narrow = [stage for stage in (*self.work.stages, self.tree) if stage not in wide]
         busy = group.THREADS_PER_UNIT * info.compute_units // chains

@@ -41,7 +41,10 @@ class Plan:
 def plan_sampling(work: Workload, settings: Settings) -> Plan:
     trees = ("device", "host") if settings.tree == "auto" else (settings.tree,)
     steps = (settings.tune + settings.draws) * (settings.steps or TYPICAL_TREE)
-    rows = sum(stage.elements for stage in work.stages if stage.is_rows)
+    # A recurrence or a factorisation multiplies the errors of its inputs.
+    rows = sum(stage.elements for stage in work.stages if stage.is_rows) * (
+        not any(stage.is_serial for stage in work.stages)
+    )
     return _Chooser(work, settings, trees, steps, settings.tune >= MIXED_MIN_TUNE and rows >= MIXED_MIN_ROWS).choose()
 
 

@@ -33,7 +33,7 @@ def failed_start(bound: BoundModel, position: NDArray[Any]) -> SamplingError:
     for (place, subject, node), value in zip(suspects, values, strict=True):
         if not np.isfinite(value).all():
             flat = int(np.argmin(np.isfinite(value)))
-            where = bound.evaluator.describe_place(flat, node.shape) if node.shape else ""
+            where = bound.evaluator.checks.describe_place(flat, node.shape) if node.shape else ""
             return SamplingError(
                 f"{opening}\n{place.explain(f'at the last, {subject} is {value.flat[flat]}{where}.')}\n{advice}"
             )

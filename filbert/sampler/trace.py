@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from filbert.core.errors import SettingsError
@@ -44,14 +45,14 @@ def stored_nodes(bound: BoundModel, settings: Settings) -> dict[str, dict[str, N
     if settings.log_likelihood:
         if not bound.observations:
             raise SettingsError("`log_likelihood` needs a model with an observation.")
-        groups["log_likelihood"] = {name: item.term.pointwise for name, item in bound.observations.items()}
+        groups["log_likelihood"] = {name: item.log_likelihood for name, item in bound.observations.items()}
     return groups
 
 
 def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
     import xarray as xr
 
-    layout, attributes = _Layout(bound), _attributes(settings, run)
+    layout, attributes = _Layout(bound), _attributes(settings, run) | {"missing_outcomes": sum(bound.missing.values())}
     drawn = {group: _at_draws(nodes, run.positions) for group, nodes in stored_nodes(bound, settings).items()}
     drawn["sample_stats"] = {
         name: ((), run.statistics[..., column].astype(STATISTIC_TYPES.get(name, np.float64)))
@@ -89,9 +90,16 @@ def _data(bound: BoundModel, layout: _Layout) -> dict[str, Arrays]:
             dimensions.column(name).values if labels is None else labels.to_numpy()[dimensions.positions(name), ...]
         )
         if values.dtype.kind == "O" and labels is None:
-            values = values.astype(np.float64 if name in bound.evaluator.nodes or target else str)
+            values = (
+                values.astype(str)
+                if name in model.text_names
+                else np.where(pd.isna(values), np.nan, values).astype(float)
+            )
         if name in bound.observations:
-            observed[name] = shape, _kept(values)
+            kept = bound.observations[name].kept
+            observed[name] = (
+                (shape, _kept(values)) if kept is None else (bound.observations[name].value.shape, values.ravel()[kept])
+            )
         elif not any(isinstance(item, Name) and item.name == name for item in data.dimensions):
             constant[layout.free(f"{name}_label") if name in model.dimension_names else name] = shape, _kept(values)
     for name, item in bound.observations.items():
@@ -110,6 +118,8 @@ class _Layout:
     def __init__(self, bound: BoundModel) -> None:
         model = bound.model
         self.dimensions = bound.dimensions
+        # The axes of outcomes that are not missing, which keep their rows' coordinates.
+        self.kept = {item.value.shape[0]: item.kept for item in bound.observations.values() if item.kept is not None}
         self.taken = {*model.data, *model.parameters, *model.definitions, *model.dimension_names, *RESERVED}
 
     def free(self, name: str) -> str:
@@ -118,13 +128,15 @@ class _Layout:
         return name
 
     def _allowed(self, name: str) -> str:
-        return self.free(name) if name in RESERVED else name
+        """netCDF takes a slash for the start of a group."""
+        return self.free(name.replace("/", "_")) if name in RESERVED or "/" in name else name
 
     def dataset(self, arrays: Arrays, attributes: Mapping[str, Any], chains: NDArray[Any] | None = None) -> xr.Dataset:
         import xarray as xr
 
         variables: dict[str, tuple[list[str], NDArray[Any]]] = {}
         coordinates: dict[str, Any] = {}
+        axes = {axis for shape, _ in arrays.values() for axis in shape}
         for name, (shape, values) in arrays.items():
             names = []
             if chains is not None:
@@ -132,12 +144,15 @@ class _Layout:
                 coordinates |= {"chain": chains, "draw": np.arange(values.shape[1])}
             for at, axis in enumerate(shape):
                 repeats = shape[: at + 1].count(axis)
-                if axis.name and repeats == 1:
+                if axis in self.kept and any(other.name == axis.name and other is not axis for other in axes):
+                    names.append(self.free(f"{name}_{axis.name or 'element'}"))
+                elif axis.name and repeats == 1:
                     names.append(self._allowed(axis.name))
                 else:
                     names.append(self.free(f"{axis.name}_{repeats}" if axis.name else f"{name}_dim_{at}"))
                 labels = self.dimensions.get(axis.name).coordinates if axis.name else None
-                coordinates[names[-1]] = np.arange(axis.length) if labels is None else labels.to_numpy()
+                positions = self.kept.get(axis, np.arange(axis.length))
+                coordinates[names[-1]] = positions if labels is None else labels.to_numpy()[positions]
             variables[self._allowed(name)] = names, values
         named_apart = {self.free(name) if name in coordinates else name: item for name, item in variables.items()}
         return xr.Dataset(named_apart, coordinates, attributes)

@@ -29,6 +29,7 @@ class Format:
     log_terms: int
     sine_terms: int
     arctan_terms: int
+    pi_parts: tuple[float, ...]  # likewise short
 
     @property
     def overflow(self) -> float:
@@ -40,8 +41,32 @@ class Format:
         return -(self.bias + self.mantissa_bits + 2) * math.log(2)
 
 
-SINGLE = Format(Type.F32, Type.I32, 23, 127, 0.693359375, -2.1219444005469057e-04, 7, 4, 6, 9)
-DOUBLE = Format(Type.F64, Type.I64, 52, 1023, 0.6931471803691238, 1.9082149292705877e-10, 13, 10, 11, 20)
+SINGLE = Format(
+    Type.F32,
+    Type.I32,
+    23,
+    127,
+    0.693359375,
+    -2.1219444005469057e-04,
+    7,
+    4,
+    6,
+    9,
+    (3.140625, 0.0009675025939941406, 1.5099579909783765e-07),
+)
+DOUBLE = Format(
+    Type.F64,
+    Type.I64,
+    52,
+    1023,
+    0.6931471803691238,
+    1.9082149292705877e-10,
+    13,
+    10,
+    11,
+    20,
+    (3.141592502593994, 1.5099578831723193e-07, 1.0780605716316238e-14),
+)
 
 
 def format_of(x: float) -> Format:
@@ -150,11 +175,40 @@ def power(base: float, exponent: float) -> float:
 
 
 @exact_kernel
+def _sine_near_zero(angle: float) -> float:
+    terms = format_of(angle).sine_terms
+    return angle * polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in unrolled(terms)])
+
+
+@exact_kernel
 def cos_turns(turns: float) -> float:
     """cos(2π · turns)."""
-    angle = (0.25 - abs(turns - floor(turns + 0.5))) * (2 * math.pi)
-    terms = format_of(turns).sine_terms
-    return angle * polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in unrolled(terms)])
+    return _sine_near_zero((0.25 - abs(turns - floor(turns + 0.5))) * (2 * math.pi))
+
+
+@exact_kernel
+def _shifted_sine(x: float, shift: float) -> float:
+    """sin(x + shift · π). It is accurate while |x| is below about 10⁴ in f32, and 10⁹ in f64."""
+    halves = floor(fma(x, 1 / math.pi, shift + 0.5))
+    for part in format_of(x).pi_parts:
+        x = fma(halves - shift, -part, x)
+    return select(floor(0.5 * halves) == 0.5 * halves, _sine_near_zero(x), -_sine_near_zero(x))
+
+
+@exact_kernel
+def sin(x: float) -> float:
+    return _shifted_sine(x, 0.0)
+
+
+@exact_kernel
+def cos(x: float) -> float:
+    return _shifted_sine(x, 0.5)
+
+
+@exact_kernel
+def arctan(x: float) -> float:
+    angle = arccot(1.0 / abs(x))
+    return select(x < 0.0, -angle, angle)
 
 
 @exact_kernel

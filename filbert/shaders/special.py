@@ -1,10 +1,10 @@
-"""The gamma function, and the tails of the normal and Student's t, in the precision of their argument."""
+"""The gamma function, and the normal's tails and the constant of Student's t, in the precision of their argument."""
 
 import math
 
 from filbert.kernel.frontend import kernel
-from filbert.kernel.language import cast, fma, select, type_of, unrolled
-from filbert.shaders.elementary import DOUBLE, INFINITY, NAN, exp, format_of, log, log1p, polynomial
+from filbert.kernel.language import fma, select, unrolled
+from filbert.shaders.elementary import DOUBLE, INFINITY, exp, format_of, log, log1p, polynomial
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B₂, B₄, …
@@ -19,7 +19,6 @@ ERFCX = (
     3.3478119482868056e-14, -1.864562880419313e-15, -1.2507950530688648e-15, 7.418235256624044e-17,
     5.068148904796111e-17,
 )  # fmt: skip
-MAX_FRACTION_TERMS = 1000
 
 
 def _asymptotic_from(x: float) -> int:
@@ -101,37 +100,3 @@ def student_t_log_constant(nu: float) -> float:
 def student_t_log_constant_slope(nu: float) -> float:
     half = 0.5 * nu
     return 0.5 * (log1p(1.0 / nu) - 1.0 / (nu + 1.0) + stirling_error_slope(half + 0.5) - stirling_error_slope(half))
-
-
-@kernel
-def _beta_fraction(a: float, b: float, x: float) -> float:
-    """I_x(a, b) · a B(a, b) / (xᵃ (1 − x)ᵇ), as a continued fraction (DLMF 8.17.22) by Lentz's method."""
-    tolerance = 2.0 ** (1 - format_of(x).mantissa_bits)
-    c, change, m = cast(1.0, type_of(x)), cast(0.0, type_of(x)), cast(1.0, type_of(x))
-    d = 1.0 / (1.0 - (a + b) * x / (a + 1.0))
-    fraction = d
-    while abs(change - 1.0) > tolerance and m < MAX_FRACTION_TERMS:
-        even = m * (b - m) * x / ((a + 2.0 * m - 1.0) * (a + 2.0 * m))
-        odd = -(a + m) * (a + b + m) * x / ((a + 2.0 * m) * (a + 2.0 * m + 1.0))
-        for term in even, odd:
-            d, c = 1.0 / (1.0 + term * d), 1.0 + term / c
-            change = d * c
-            fraction *= change
-        m += 1.0
-    return fraction
-
-
-@kernel
-def student_t_log_cdf(nu: float, t: float) -> float:
-    ratio = t * t / nu
-    is_tail = ratio * (nu + 2.0) > 3.0
-    fraction = _beta_fraction(
-        select(is_tail, 0.5 * nu, 0.5), select(is_tail, 0.5, 0.5 * nu), select(is_tail, 1.0, ratio) / (1.0 + ratio)
-    )
-    log_density = student_t_log_constant(nu) - 0.5 * (nu + 1.0) * log1p(ratio)
-    # The mass beyond |t| is |t| · density · fraction / ν in the tail, and ½ less |t| · density · fraction within.
-    log_tail = select(
-        is_tail, log_density + log(abs(t) * fraction / nu), log(0.5 - abs(t) * exp(log_density) * fraction)
-    )
-    log_tail = select(ratio == INFINITY, -INFINITY, select(nu > 0.0, log_tail, NAN))
-    return select(t < 0.0, log_tail, log1p(-exp(log_tail)))

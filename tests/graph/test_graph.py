@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 from filbert import Model
 from filbert.cpu.device import CpuDevice, cpu_device
@@ -32,6 +33,11 @@ SIZES = {"row": 203, "feature": 3, "wide": 70, "group": 11, "other": 4}
 NUMPY = vars(np) | {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(0, x),
+    "var": lambda x: np.var(x, ddof=1),
+    "cholesky": np.linalg.cholesky,
+    "logdet": lambda x: np.linalg.slogdet(x)[1],
+    "solve_triangular": lambda x, b, transposed=False: np.linalg.solve(x.T if transposed else x, b),
+    **{name: getattr(special, name) for name in ("logsumexp", "softmax", "log_softmax", "ndtr")},
     "sd": lambda x, axis=None: np.std(x, axis, ddof=1),
 }
 
@@ -58,6 +64,15 @@ EXPRESSIONS = [
     "exp(r) ** s + sqrt(1 + r ** 2) + log1p(expm1(r) ** 2) + (1 + exp(s)) ** -2",
     "square(a[g] + r[::-1]) + square(c[h] * r[::-1])",
     "tanh(M[:, None, :] * c[:, None] + M[:, :1, None])",
+    "square(cumsum(r)) / 99 + logsumexp(r) + max(r) * min(r * x) + softmax(r) * x + var(r)",
+    "square(cumsum(M, axis=0)) + logsumexp(M, axis=0) + log_softmax(M, axis=1) + max(M, axis=1)[:, None] + prod(b)",
+    "square(concatenate([a, [s], 2 * c])[1:] * diff(concatenate([c, a, [1]])))",
+    "tanh(transpose(stack([a, s * a], axis=1)) @ M) + reshape(M, [-1])[4] * diag(b)[1]",
+    "sin(r) * cos(s * r) + tan(r / 4) + arctan(r) * arcsin(tanh(r)) + arccos(tanh(r)) * sinh(r) / cosh(s)",
+    "logaddexp(r, s) + clip(r, -0.3, 0.4) + log2(exp(r) + 1) * log10(exp(s)) + sign(r) * ceil(x) * ndtr(r)",
+    "logdet(transpose(M) @ M + eye(3)) + square(cholesky(transpose(M) @ M + diag(exp(b))))",
+    "square(solve_triangular(cholesky(transpose(M) @ M), transpose(M))) * a",
+    "square(solve_triangular(cholesky(transpose(M) @ M), b, transposed=True))",
 ]
 
 

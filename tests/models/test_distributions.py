@@ -57,46 +57,146 @@ CONTINUOUS = {
         lambda x, k, s: mp.exp(-((x / s) ** k)),
     ),
 }
-COUNT = 12
 
 
-def test_every_family_is_covered_here():
-    assert set(FAMILIES) == {*CONTINUOUS, "Uniform", "Flat", "Bernoulli", "Poisson"}
+def beta_cdf(x, a, b):
+    return mp.betainc(a, b, 0, x, regularized=True)
+
+
+def gamma_pdf(x, a, rate):
+    return rate**a * x ** (a - 1) * mp.exp(-rate * x) / mp.gamma(a)
+
+
+def lower_gamma(a, x):
+    return mp.gammainc(a, 0, x, regularized=True)
+
+
+def upper_gamma(a, x):
+    return mp.gammainc(a, x, mp.inf, regularized=True)
+
+
+def laplace_cdf(z):
+    return mp.exp(z) / 2 if z < 0 else 1 - mp.exp(-z) / 2
+
+
+def summed(mass, first=0):
+    """A mass function, with its CDF and survival function by brute force."""
+
+    def cdf(x, *arguments):
+        return mp.fsum(mass(k, *arguments) for k in range(first, int(x) + 1))
+
+    def sf(x, *arguments):
+        with mp.workdps(250):
+            return 1 - cdf(x, *arguments)
+
+    return mass, cdf, sf
+
+
+# U is between 0 and 1, L is at least 1, C is a count below 30, and N is one of 30 or more.
+ALL = CONTINUOUS | {
+    "HalfStudentT": (
+        "PPP",
+        lambda x, n, s: 2 * t_pdf(x, n, 0, s),
+        lambda x, n, s: 1 - 2 * t_sf(x / s, n),
+        lambda x, n, s: 2 * t_sf(x / s, n),
+    ),
+    "Laplace": (
+        "RRP",
+        lambda x, m, s: mp.exp(-abs(x - m) / s) / (2 * s),
+        lambda x, m, s: laplace_cdf((x - m) / s),
+        lambda x, m, s: laplace_cdf((m - x) / s),
+    ),
+    "Logistic": (
+        "RRP",
+        lambda x, m, s: mp.sech((x - m) / s / 2) ** 2 / (4 * s),
+        lambda x, m, s: mp.sigmoid((x - m) / s),
+        lambda x, m, s: mp.sigmoid((m - x) / s),
+    ),
+    "Gumbel": (
+        "RSL",
+        lambda x, m, s: mp.exp((m - x) / s - mp.exp((m - x) / s)) / s,
+        lambda x, m, s: mp.exp(-mp.exp((m - x) / s)),
+        lambda x, m, s: -mp.expm1(-mp.exp((m - x) / s)),
+    ),
+    "SkewNormal": ("RRPR", lambda x, m, s, a: 2 * mp.npdf(x, m, s) * mp.ncdf(a * (x - m) / s)),
+    "VonMises": ("SSP", lambda x, m, k: mp.exp(k * mp.cos(x - m)) / (2 * mp.pi * mp.besseli(0, k))),
+    "Gamma": ("PPP", gamma_pdf, lambda x, a, r: lower_gamma(a, r * x), lambda x, a, r: upper_gamma(a, r * x)),
+    "InverseGamma": (
+        "PPP",
+        lambda x, a, s: gamma_pdf(1 / x, a, s) / x**2,
+        lambda x, a, s: upper_gamma(a, s / x),
+        lambda x, a, s: lower_gamma(a, s / x),
+    ),
+    "Pareto": (
+        "LUP",
+        lambda x, m, a: a * m**a / x ** (a + 1),
+        lambda x, m, a: 1 - (m / x) ** a,
+        lambda x, m, a: (m / x) ** a,
+    ),
+    "Beta": (
+        "UPP",
+        lambda x, a, b: x ** (a - 1) * (1 - x) ** (b - 1) / mp.beta(a, b),
+        beta_cdf,
+        lambda x, a, b: beta_cdf(1 - x, b, a),
+    ),
+    "Poisson": ("CP", *summed(lambda k, r: r**k * mp.exp(-r) / mp.factorial(k))),
+    "Binomial": ("CNU", *summed(lambda k, n, p: mp.binomial(n, k) * p**k * (1 - p) ** (n - k))),
+    "NegativeBinomial": (
+        "CPP",
+        *summed(lambda k, m, f: mp.binomial(k + f - 1, k) * (m / (m + f)) ** k * (f / (m + f)) ** f),
+    ),
+    "Geometric": ("NU", *summed(lambda k, p: p * (1 - p) ** (k - 1), first=1)),
+    "BetaBinomial": ("CNPP", lambda k, n, a, b: mp.binomial(n, k) * mp.beta(k + a, n - k + b) / mp.beta(a, b)),
+}
+FUNCTIONS = ["logpdf", "logcdf", "logsf"]
+COUNT = 10
+
+
+def numbers(kind, random):
+    wide = np.exp(random.uniform(-3, 3, COUNT))
+    counts = np.r_[0, random.integers(30, size=COUNT - 1)]
+    kinds = {
+        "R": wide * random.choice([-1, 1], COUNT),
+        "P": wide,
+        "S": wide ** (1 / 3),
+        "U": wide / (1 + wide),
+        "L": 1 + wide,
+    }
+    return (kinds | {"C": counts, "N": counts + 30})[kind]
+
+
+def test_every_family_is_covered_here_or_as_a_vector():
+    vectors = {name for name, (family, *_) in FAMILIES.items() if family.support.rank}
+    assert set(FAMILIES) - vectors == {*ALL, "Uniform", "Flat", "Bernoulli", "Categorical", "OrderedLogistic"}
+    assert all(FAMILIES[name][0].has_cdf() == (len(ALL[name]) == 4) for name in ALL)
 
 
 @pytest.mark.parametrize("precision", [Precision.F32, Precision.F64])
-@pytest.mark.parametrize("function", ["logpdf", "logcdf", "logsf"])
-@pytest.mark.parametrize("family", CONTINUOUS)
+@pytest.mark.parametrize(
+    ("family", "function"), [(name, function) for name in ALL for function in FUNCTIONS[: len(ALL[name]) - 1]]
+)
 def test_a_family_agrees_with_mpmath(device, family, function, precision):
-    kinds, *functions = CONTINUOUS[family]
-    truth = functions[["logpdf", "logcdf", "logsf"].index(function)]
+    kinds, *functions = ALL[family]
+    truth = functions[FUNCTIONS.index(function)]
     random, names = np.random.default_rng(0), [f"p{number}" for number in range(len(kinds))]
-    widths = {"R": 3, "P": 3, "S": 1}
-    values = np.array(
-        [
-            np.exp(random.uniform(-widths[kind], widths[kind], COUNT))
-            * (random.choice([-1, 1], COUNT) if kind == "R" else 1)
-            for kind in kinds
-        ]
-    )
-    values = values.astype(precision.real.dtype).astype(float)
-    fixed = ["p1"] if (family, function != "logpdf") == ("StudentT", True) else []
+    values = np.array([numbers(kind, random) for kind in kinds]).astype(precision.real.dtype).astype(float)
+    fixed = {name: row for name, kind, row in zip(names, kinds, values, strict=True) if kind in "CN"}
     lines = [f"data {name}[{COUNT}]" if name in fixed else f"{name}[{COUNT}] ~ Flat()" for name in names]
     model = filbert.Model("\n".join([*lines, f"target += {function}({family}({', '.join(names[1:])}), p0)"]))
-    bound = bind(model, {name: values[names.index(name)] for name in fixed})
+    bound = bind(model, fixed)
     free = [names.index(name) for name in bound.parameters]
     results = evaluate([bound.terms[-1].pointwise, *bound.gradients], values[free].reshape(1, -1), device, precision)
-    # The Student-t CDF loses the most, as its own test explains.
+    # Just inside a tail, a mass is a difference that is 12 times smaller than its terms, which have 32 roundings.
     tolerance = 400 * float(np.finfo(precision.real.dtype).eps)
     for row, point in enumerate(values.T):
         point = list(map(mp.mpf, point))
         value = mp.log(truth(*point))
         assert abs(float(results[0][0, row]) - value) <= tolerance * max(abs(value), 1), point
         for at, slopes in zip(free, results[1:], strict=True):
-            slope = mp.diff(
-                lambda *point: mp.log(truth(*point)), point, [int(at == other) for other in range(len(point))]
-            )
-            assert abs(float(slopes[0, row]) - slope) <= tolerance * max(abs(slope), 1 / abs(point[at]), 1), (at, point)
+            step = [mp.mpf(10) ** -20 * (at == other) for other in range(len(point))]
+            slope = mp.log(truth(*np.add(point, step)) / truth(*np.subtract(point, step))) / (2 * step[at])
+            scale = max(abs(slope), 1 / abs(point[at]), 1)
+            assert abs(float(slopes[0, row]) - slope) <= tolerance * scale, (at, point)
 
 
 def observed(distribution, y, **values):
@@ -138,6 +238,35 @@ def added(expression, data=None, **values):
         (added("(b * x) ** a", {"x": [0, 4, 9]}, a=0.5, b=1), 5, [9.3642624542, 2.5]),
         (added("where(t > 0, log(t) + sqrt(t), 2 * t)", t=-1), -2, [2]),
         (added("where(x > 0, t * log(x), 0)", {"x": [0, np.e]}, t=3), 3, [1]),
+        (observed("Binomial(20000001, p)", 600_000, p=0.03), -7.5560515371, None),
+        (observed("Binomial(2, p)", [0, 0], p=0), 0, [-4]),
+        (observed("Binomial(2, logit=t)", [2, 1], t=0), np.log(1 / 8), [1]),
+        (observed("Censored(Weibull(k, s), right=1)", 20, k=3, s=2), -1000, [-2302.585093, 1500]),
+        (added("logsf(Gamma(a, 1), 60)", a=2), -55.889126136, None),
+        (observed("NegativeBinomial(5, [2, f])", [7, 7], f=1e16), -5.0404860257, None),
+        (observed("OrderedLogistic(t, [-1, 1])", 1, t=-45), -44.145413458, [1]),
+        (observed("OrderedLogistic(t, [-1, 1])", [0, 2], t=0), 2 * np.log(1 / (1 + np.e)), [0]),
+        (observed("Categorical([p, 1 - p, 0])", [0, 1, 1], p=0.25), np.log(9 / 64), [4 - 8 / 3]),
+        (observed("Categorical(logit=[[0, t], [t, 0]])", [1, 1], t=np.log(3)), np.log(3 / 16), [-0.5]),
+        (observed("Poisson(r, lower=1)", 1, r=2), np.log(2 / np.expm1(2)), None),
+        (observed("Poisson(r, lower=1, upper=2)", 1, r=2), np.log(1 / 2), [-0.25]),
+        (observed("Censored(Poisson(r), right=[1, 1])", [1, 0], r=2), np.log(-np.expm1(-2)), [1 / np.expm1(2)]),
+        (
+            observed("Censored(Exponential(r), left=[1, 0, 0], until=[1, 3, 2])", [1, 1, 2], r=1),
+            np.log(-np.expm1(-1) * (np.exp(-1) - np.exp(-3))) - 2,
+            None,
+        ),
+        (observed("Hurdle(p, Poisson(2))", [0, 1], p=0.25), np.log(0.25 * 0.75 * 2 / np.expm1(2)), [4 - 4 / 3]),
+        (observed("Hurdle(0.25, LogNormal(m, 1))", [0, 1], m=0), np.log(3 / 16 / np.sqrt(2 * np.pi)), [0]),
+        (observed("ZeroInflated(p, Poisson(2))", [0, 1], p=0.5), np.log((0.5 + 0.5 * np.exp(-2)) * np.exp(-2)), None),
+        (observed("Mixture([w, 1 - w], [Uniform(0, 1), Uniform(0, 4)])", [0.5, 3], w=0.5), np.log(5 / 64), [1.2 - 2]),
+        (
+            observed("Mixture([0.5, 0.5], Normal([m, -1], 1))", 50, m=1),
+            np.log(0.5 / np.sqrt(2 * np.pi)) - 49**2 / 2,
+            [49],
+        ),
+        (observed("Exponential(r, weight=[2, 0, 0.5])", [1, 7, 4], r=1), -4, [-1.5]),
+        (observed("Exponential(r)", [1, np.nan, 3], r=1), -4, [-2]),
         (observed("Normal(0, s)", 1, s=-1), -np.inf, None),
         (observed("Bernoulli(p)", 1, p=1.5), -np.inf, None),
         (observed("Poisson(r)", 0, r=-1), -np.inf, None),

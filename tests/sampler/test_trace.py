@@ -9,7 +9,7 @@ from scipy import stats
 
 import filbert
 from filbert.core.trace_io import to_json, to_netcdf, write_trace
-from tests.support.statistics import sample
+from tests.support.statistics import assert_mean, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 
@@ -139,3 +139,28 @@ def test_the_diagnosis_names_each_problem(trace):
     for words in "depth limit", "R-hat is above 1.01 for", "effective sample size is below 400 for":
         assert words in findings
     assert "one chain" in filbert.diagnose(sample("x ~ Normal(0, 1)", chains=1))[-1]
+
+
+def test_a_missing_outcome_drops_out_and_the_rest_keep_their_rows(device):
+    model, data = (
+        "data y[row]\nmu ~ Normal(0, 1)\ny ~ Normal(mu, 1)",
+        pd.DataFrame({"y": [1, None, 3]}, index=list("abc")),
+    )
+    with pytest.warns(filbert.SamplingWarning, match="`y` is missing in 1 places"):
+        trace = sample(model, data, log_likelihood=True, device=device.info.id)
+    assert_mean(trace["posterior"]["mu"], 4 / 3)
+    assert_mean((trace["posterior"]["mu"] - 4 / 3) ** 2, 1 / 3)
+    assert trace["observed_data"]["y"].to_series().to_dict() == {"a": 1, "c": 3}
+    assert trace["log_likelihood"]["row"].to_numpy().tolist() == ["a", "c"]
+    assert az.loo(trace).n_data_points == 2
+    assert "left out: 1 in all" in filbert.diagnose(trace)[0]
+
+
+def test_outcomes_may_miss_different_rows_and_have_any_name():
+    model = "data `price/kg`[row], n[row]\nmu ~ Normal(0, 1)\nlog(`price/kg`) ~ Normal(mu, 1)\nn ~ Poisson(exp(mu))"
+    trace = filbert.read_trace(to_netcdf(sample(model, {"price/kg": [None, 1, 1], "n": [4, 5, np.nan]}, draws=10)))
+    observed = {name: item.to_series().to_dict() for name, item in trace["observed_data"].data_vars.items()}
+    assert observed == {"log_price_kg": {1: 0, 2: 0}, "n": {0: 4, 1: 5}}
+    for left in "n - mean(n)", "n[1:]":
+        with pytest.raises(filbert.DataError, match="`n` is missing in row 2"):
+            sample(f"data n[row]\nmu ~ Normal(0, 1)\n{left} ~ Normal(mu, 1)", {"n": [4, 5, np.nan]})

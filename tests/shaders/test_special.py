@@ -51,6 +51,9 @@ CASES = {
     "sigmoid": (elementary.sigmoid, mp.sigmoid, spread(1e-9, 80, True), 5, relative),
     "tanh": (elementary.tanh, mp.tanh, spread(1e-20, 80, True), 6, relative),
     "cos_turns": (elementary.cos_turns, lambda x: mp.cospi(2 * x), spread(1e-9, 1, True), 3, absolute),
+    "sin": (elementary.sin, mp.sin, spread(1e-20, 3, True), 4, relative),
+    "cos": (elementary.cos, mp.cos, spread(1e-9, 1e3, True), 4, absolute),
+    "arctan": (elementary.arctan, mp.atan, spread(1e-20, 1e20, True), 6, relative),
     "arccot": (elementary.arccot, lambda x: mp.atan2(1, x), spread(1e-20, 1e30, True), 5, relative),
     "lgamma": (special.lgamma, mp.loggamma, spread(1e-20, 1e20), 24, absolute),
     "digamma": (special.digamma, mp.digamma, spread(1e-20, 1e20), 12, absolute),
@@ -100,18 +103,6 @@ def test_power_agrees_with_mpmath(device, real):
     base, exponent = spread(1e-3, 1e3).astype(real.dtype), spread(1e-3, 8, True)[::-1].astype(real.dtype)
     computed = apply(device, elementary.power, real, base, exponent)
     assert_close(computed, [base, exponent], mp.power, real, 3, lambda a, b, y: y * (1 + abs(b * mp.log(a))))
-
-
-@pytest.mark.parametrize("real", REALS)
-def test_the_tails_of_students_t_agree_with_mpmath(device, real):
-    def truth(nu, t):
-        tail = mp.betainc(nu / 2, 0.5, 0, nu / (nu + t * t), regularized=True) / 2
-        return mp.log(tail) if t < 0 else mp.log1p(-tail)
-
-    nu, t = spread(0.2, 60).astype(real.dtype), spread(1e-4, 1e9, True)[::-1].astype(real.dtype)
-    computed = apply(device, special.student_t_log_cdf, real, nu, t)
-    # Just inside the tail, the mass is a difference from ½ that is 12 times smaller than its terms.
-    assert_close(computed, [nu, t], truth, real, 12 * 32, lambda nu, t, y: max(abs(y), 1))
 
 
 @pytest.mark.parametrize("real", REALS)

@@ -1,0 +1,122 @@
+"""The Cholesky factor, and solving with a lower triangular matrix."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from filbert.graph.elementwise import where
+from filbert.graph.node import Node, data
+from filbert.graph.routines.base import Routine, Tensor
+from filbert.graph.structure import broadcast, move, total, transpose
+from filbert.kernel.frontend import kernel
+from filbert.kernel.language import parallel, select, sqrt
+from filbert.shaders.elementary import NAN
+
+
+@dataclass(frozen=True)
+class Cholesky(Routine):
+    """It reads the lower triangle. Where the matrix is not positive definite, the factor has NaN."""
+
+    @kernel
+    def emit(self, result: Tensor, *operands: Any) -> None:
+        size, matrix, factor = result.lengths[0], operands[0].values, result.values
+        for i in parallel(size * size):
+            factor[i] = 0.0
+        for column in range(size):
+            pivot = matrix[column * size + column]
+            for k in parallel(column):
+                pivot += -factor[column * size + k] * factor[column * size + k]
+            root = factor[column * size + column] = select(pivot > 0.0, sqrt(pivot), NAN)
+            for row in parallel(column + 1, size):
+                rest = matrix[row * size + column]
+                for k in parallel(column):
+                    rest += -factor[row * size + k] * factor[column * size + k]
+                factor[row * size + column] = rest / root
+
+    def adjoints(self, node: Node, adjoint: Node) -> list[Node]:
+        # Murray, "Differentiation of the Cholesky decomposition" (arXiv:1602.07527), equation 10.
+        half_lower = data(np.tri(node.lengths[0]) - 0.5 * np.eye(node.lengths[0]), node.shape)
+        inner = _column_products(node, _lower(adjoint)) * half_lower
+        both = solve(node, _flipped(solve(node, inner, transposed=True)), transposed=True)
+        return [broadcast((both + _flipped(both)) * half_lower, node.operands[0].shape, (0, 1))]
+
+    def operations(self, node: Node) -> int:
+        return node.lengths[0] ** 3 // 8 + 20 * node.size
+
+
+@dataclass(frozen=True)
+class Solve(Routine):
+    """The operands are L and an array whose rows are each a b. A row of the result is L⁻¹b, or L⁻ᵀb if `transposed`."""
+
+    transposed: bool
+
+    @kernel
+    def emit(self, result: Tensor, *operands: Any) -> None:
+        size, factor = result.lengths[-1], operands[0].values
+        for row in parallel(math.prod(result.lengths[:-1])):
+            x, given = result.values.part(row * size, size), operands[1].values.part(row * size, size)
+            if self.transposed:
+                for k in parallel(size):
+                    x[k] = given[k]
+                for step in range(size):
+                    i = size - 1 - step
+                    solved = x[i] = x[i] / factor[i * size + i]
+                    for k in parallel(i):
+                        x[k] -= factor[i * size + k] * solved
+            else:
+                for i in range(size):
+                    rest = given[i]
+                    for k in parallel(i):
+                        rest += -factor[i * size + k] * x[k]
+                    x[i] = rest / factor[i * size + i]
+
+    def adjoints(self, node: Node, adjoint: Node) -> list[Node | None]:
+        factor = node.operands[0]
+        pulled = solve(factor, adjoint, not self.transposed)
+        if factor.is_known:
+            return [None, pulled]
+        products = _column_products(*((node, pulled) if self.transposed else (pulled, node)))
+        return [-_lower(broadcast(products, factor.shape, (0, 1))), pulled]
+
+    def operations(self, node: Node) -> int:
+        return node.size * (node.lengths[-1] // 4 + 20)
+
+
+def _flipped(matrix: Node) -> Node:
+    return broadcast(matrix, matrix.shape, (1, 0))
+
+
+def _lower(matrix: Node) -> Node:
+    return where(data(np.tri(matrix.lengths[0]), matrix.shape), matrix, 0.0)
+
+
+def _column_products(left: Node, right: Node) -> Node:
+    """The sum over all rows of left[…, i] · right[…, j]."""
+    rows = tuple(range(2, len(left.shape) + 1))
+    shape = left.shape[-1], right.shape[-1], *left.shape[:-1]
+    if rows:
+        # Copies with the summed axes last are read in order.
+        last = len(rows)
+        left, right = (
+            move(
+                item,
+                np.moveaxis(np.arange(item.size).reshape(item.lengths), -1, 0),
+                transpose(item, (last, *range(last))).shape,
+            )
+            for item in (left, right)
+        )
+    return total(broadcast(left, shape, (0, *rows)) * broadcast(right, shape, (1, *rows)), rows)
+
+
+def cholesky(matrix: Node) -> Node:
+    return Cholesky().call(matrix.shape, matrix)
+
+
+def solve(factor: Node, rows: Node, transposed: bool = False) -> Node:
+    return Solve(transposed).call(rows.shape, factor, rows)
+
+
+def diagonal(matrix: Node) -> Node:
+    return move(matrix, np.arange(matrix.lengths[0]) * (matrix.lengths[0] + 1), matrix.shape[:1])

@@ -1,0 +1,272 @@
+"""Distributions of counts and categories. A CDF here takes a whole number from 0 to one below the greatest outcome."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from filbert.core.errors import ModelError
+from filbert.graph.elementwise import apply, log, log1mexp, log1p, softplus, where
+from filbert.graph.node import Axis, Node, constant, data, index_data
+from filbert.graph.routines.along import log_softmax
+from filbert.graph.structure import broadcast_to, move, operand_of, positions_of, take
+from filbert.models.distributions.base import (
+    FAMILIES,
+    Count,
+    Distribution,
+    Domain,
+    NonNegative,
+    Positive,
+    Probability,
+    Real,
+    Simplex,
+    Vector,
+)
+from filbert.models.distributions.real import log_both
+from filbert.models.distributions.stable import (
+    beta_kernel,
+    incomplete_beta,
+    incomplete_gamma,
+    log_choose,
+    log_rising,
+    stirling,
+    times,
+)
+from filbert.models.transforms import Bounds
+from filbert.shaders.special import HALF_LOG_TWO_PI
+
+
+class _Logit(Distribution):
+    """A family's form with `logit` in place of `p`."""
+
+    def plain(self) -> Distribution:
+        arguments = dict(vars(self))
+        return FAMILIES[self.name][0](**{"p": apply("sigmoid", arguments.pop("logit")), **arguments})
+
+    def bounds(self) -> Bounds:
+        return self.plain().bounds()
+
+    def log_density(self, x: Node) -> Node:
+        return self.plain().log_density(x)
+
+    def log_cdf(self, x: Node) -> Node:
+        return self.plain().log_cdf(x)
+
+    def log_sf(self, x: Node) -> Node:
+        return self.plain().log_sf(x)
+
+
+@dataclass(frozen=True)
+class Bernoulli(Distribution):
+    """1 with probability `p`."""
+
+    support = Domain.BINARY
+    p: Probability
+
+    def log_density(self, x: Node) -> Node:
+        if logit := operand_of(self.p, "sigmoid"):
+            return -softplus((1.0 - 2.0 * x) * logit)
+        return where(x, *log_both(self.p))
+
+    def log_cdf(self, x: Node) -> Node:
+        return log_both(self.p)[1]
+
+    def log_sf(self, x: Node) -> Node:
+        return log_both(self.p)[0]
+
+
+@dataclass(frozen=True)
+class BernoulliLogit(_Logit, name="Bernoulli"):
+    """With the log odds."""
+
+    support = Domain.BINARY
+    logit: Real
+
+    def log_density(self, x: Node) -> Node:
+        return -softplus((1.0 - 2.0 * x) * self.logit)
+
+
+@dataclass(frozen=True)
+class Binomial(Distribution):
+    """Successes in `n` trials."""
+
+    support = Domain.COUNT
+    n: Count
+    p: Probability
+
+    def bounds(self) -> Bounds:
+        return constant(0), self.n
+
+    def log_density(self, x: Node) -> Node:
+        # Each count multiplies the distance from its own best probability, and what is left is small.
+        (log_p, log_q), rest = log_both(self.p), self.n - x
+        hits, misses = apply("maximum", x, 1.0), apply("maximum", rest, 1.0)
+        best = beta_kernel(hits, misses, -log1p(misses / hits), -log1p(hits / misses)) + log(1.0 / hits + 1.0 / misses)
+        return (
+            times(x, log_p + log1p(rest / hits)) + times(rest, log_q + log1p(x / misses)) + where(x * rest, best, 0.0)
+        )
+
+    def log_cdf(self, x: Node) -> Node:
+        return incomplete_beta(x + 1.0, self.n - x, *log_both(self.p))[1]
+
+    def log_sf(self, x: Node) -> Node:
+        return incomplete_beta(x + 1.0, self.n - x, *log_both(self.p))[0]
+
+
+@dataclass(frozen=True)
+class BinomialLogit(_Logit, name="Binomial"):
+    """With the log odds."""
+
+    support = Domain.COUNT
+    n: Count
+    logit: Real
+
+
+@dataclass(frozen=True)
+class BetaBinomial(Distribution):
+    """Binomial, with a `p` from Beta(a, b)."""
+
+    support = Domain.COUNT
+    n: Count
+    a: Positive
+    b: Positive
+
+    def bounds(self) -> Bounds:
+        return constant(0), self.n
+
+    def log_density(self, x: Node) -> Node:
+        rising = log_rising(self.a, x) + log_rising(self.b, self.n - x) - log_rising(self.a + self.b, self.n)
+        return rising + log_choose(self.n, x)
+
+
+@dataclass(frozen=True)
+class Poisson(Distribution):
+    """The mean is `rate`. For a log link, write `Poisson(exp(…))`."""
+
+    support = Domain.COUNT
+    rate: NonNegative
+
+    def log_density(self, x: Node) -> Node:
+        # In terms of the rate's distance from the count, which spares large counts a difference of large terms.
+        count = apply("maximum", x, 1.0)
+        saturated = where(x, -0.5 * log(count) - HALF_LOG_TWO_PI - stirling(count), -1.0)
+        distance = log(self.rate) - log(count)
+        if operand_of(self.rate, "exp"):
+            return x * distance - count * apply("expm1", distance) + saturated
+        return where(x, count * (distance - apply("expm1", distance)), 1.0 - self.rate) + saturated
+
+    def log_cdf(self, x: Node) -> Node:
+        return incomplete_gamma(x + 1.0, log(self.rate))[1]
+
+    def log_sf(self, x: Node) -> Node:
+        return incomplete_gamma(x + 1.0, log(self.rate))[0]
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Distribution):
+    """The mean is `mu`, and the variance is mu + mu² / phi."""
+
+    support = Domain.COUNT
+    mu: Positive
+    phi: Positive
+
+    def _log_odds(self) -> tuple[Node, Node]:
+        return -log1p(self.mu / self.phi), -log1p(self.phi / self.mu)
+
+    def log_density(self, x: Node) -> Node:
+        count = apply("maximum", x, 1.0)
+        return where(x, beta_kernel(self.phi, count, *self._log_odds()) - log(count), self.phi * self._log_odds()[0])
+
+    def log_cdf(self, x: Node) -> Node:
+        return incomplete_beta(self.phi, x + 1.0, *self._log_odds())[0]
+
+    def log_sf(self, x: Node) -> Node:
+        return incomplete_beta(self.phi, x + 1.0, *self._log_odds())[1]
+
+
+@dataclass(frozen=True)
+class Geometric(Distribution):
+    """The trials up to the first success, which is counted: 1, 2, 3, …"""
+
+    support = Domain.COUNT
+    p: Probability
+
+    def bounds(self) -> Bounds:
+        return constant(1), None
+
+    def log_density(self, x: Node) -> Node:
+        return self.log_sf(x - 1.0) + log_both(self.p)[0]
+
+    def log_sf(self, x: Node) -> Node:
+        return times(x, log_both(self.p)[1])
+
+
+class Categories(Distribution, name="_Categories"):
+    """An outcome counts from 0, or is a column of labels of the categories' dimension."""
+
+    support = Domain.COUNT
+
+    def count(self) -> int:
+        vector: Node = list(vars(self).values())[-1]
+        return vector.lengths[-1]
+
+    def bounds(self) -> Bounds:
+        return constant(0), data(self.count() - 1)
+
+    def picker(self, x: Node) -> Callable[[Node], Node]:
+        """A function that gives each outcome its entry of an array with the categories on its last axis."""
+        if x.value is None:
+            raise ModelError(f"the outcome of {self.name} cannot depend on a parameter.")
+        index = index_data(np.clip(x.value, 0, self.count() - 1), x.shape)
+
+        def pick(entries: Node) -> Node:
+            if len(entries.shape) == 1:
+                return take(entries, index)
+            return move(entries, positions_of(entries)[..., 0] + index.value, x.shape)
+
+        return pick
+
+
+@dataclass(frozen=True)
+class Categorical(Categories):
+    """Category k with probability p[k]."""
+
+    p: Simplex
+
+    def log_density(self, x: Node) -> Node:
+        return self.picker(x)(log(self.p))
+
+
+@dataclass(frozen=True)
+class CategoricalLogit(Categories, name="Categorical"):
+    """With p = softmax(logit)."""
+
+    logit: Vector
+
+    def log_density(self, x: Node) -> Node:
+        return self.picker(x)(log_softmax(self.logit, len(self.logit.shape) - 1))
+
+
+@dataclass(frozen=True)
+class OrderedLogistic(Categories):
+    """The number of `cutpoints` that lie below `eta` plus logistic noise."""
+
+    eta: Real
+    cutpoints: Annotated[Node, Domain.INCREASING]
+
+    def count(self) -> int:
+        return self.cutpoints.lengths[-1] + 1
+
+    def log_density(self, x: Node) -> Node:
+        flat, count, pick = positions_of(self.cutpoints), self.count(), self.picker(x)
+        shape, none = (*self.cutpoints.shape[:-1], Axis(count)), np.full((*flat.shape[:-1], 1), -1)
+        below, above = (
+            move(self.cutpoints, np.concatenate(parts, -1), shape) for parts in ((none, flat), (flat, none))
+        )
+        is_inner = broadcast_to(data(np.arange(count) % (count - 1) != 0, shape[-1:]), shape)
+        # sigmoid(a) − sigmoid(b) = sigmoid(a) · sigmoid(−b) · (1 − exp(b − a)), with no difference of near equals.
+        width = pick(where(is_inner, log1mexp(below - above), 0.0))
+        return (
+            width - (x > 0.0) * softplus(pick(below) - self.eta) - (x < count - 1.0) * softplus(self.eta - pick(above))
+        )

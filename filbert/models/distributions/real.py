@@ -1,0 +1,242 @@
+"""Distributions on the real line, or on an interval of it."""
+
+import math
+from dataclasses import dataclass
+
+from filbert.graph.elementwise import apply, exp, log, log1mexp, log1p, softplus, square, where
+from filbert.graph.node import Node, constant
+from filbert.graph.structure import operand_of
+from filbert.models.distributions.base import Distribution, Domain, NonNegative, Positive, Real
+from filbert.models.distributions.stable import LOG_PI, LOG_TWO, beta_kernel, incomplete_beta
+from filbert.models.transforms import Bounds, Interval
+from filbert.shaders.special import HALF_LOG_TWO_PI
+
+
+class _Symmetric(Distribution):
+    """A standard form, moved and scaled by the last two arguments."""
+
+    def standard(self, z: Node) -> Node:
+        raise NotImplementedError
+
+    def standard_cdf(self, z: Node) -> Node:
+        raise NotImplementedError
+
+    def log_constant(self) -> Node:
+        return constant(0)
+
+    def _standardised(self, x: Node) -> tuple[Node, Node]:
+        centre, scale = list(vars(self).values())[-2:]
+        return (x - centre) / scale, scale
+
+    def log_density(self, x: Node) -> Node:
+        z, scale = self._standardised(x)
+        return self.standard(z) + (self.log_constant() - log(scale))
+
+    def log_cdf(self, x: Node) -> Node:
+        return self.standard_cdf(self._standardised(x)[0])
+
+    def log_sf(self, x: Node) -> Node:
+        return self.standard_cdf(-self._standardised(x)[0])
+
+
+@dataclass(frozen=True)
+class Normal(_Symmetric):
+    """`sigma` is the standard deviation."""
+
+    mu: Real
+    sigma: Positive
+
+    def standard(self, z: Node) -> Node:
+        return -0.5 * square(z)
+
+    def log_constant(self) -> Node:
+        return constant(-HALF_LOG_TWO_PI)
+
+    def standard_cdf(self, z: Node) -> Node:
+        return apply("normal_log_cdf", z)
+
+
+@dataclass(frozen=True)
+class StudentT(_Symmetric):
+    """`nu` is the degrees of freedom."""
+
+    nu: Positive
+    mu: Real
+    sigma: Positive
+
+    def standard(self, z: Node) -> Node:
+        return -0.5 * (self.nu + 1.0) * log1p(square(z) / self.nu)
+
+    def log_constant(self) -> Node:
+        return apply("student_t_log_constant", self.nu)
+
+    def masses(self, z: Node) -> tuple[Node, Node, Node]:
+        """Whether z is in a tail; if so, the log of the mass beyond it; and if not, the mass from 0 to z over z."""
+        ratio, half = square(z) / self.nu, 0.5 * self.nu
+        is_tail = ratio * (self.nu + 2.0) > 3.0
+        shapes = where(is_tail, half, 0.5), where(is_tail, 0.5, half)
+        mass = (
+            self.standard(z)
+            + self.log_constant()
+            + apply("beta_fraction", *shapes, where(is_tail, 1.0, ratio) / (1.0 + ratio))
+        )
+        return is_tail, mass + log(apply("abs", z) / self.nu), exp(mass)
+
+    def standard_cdf(self, z: Node) -> Node:
+        is_tail, beyond, within = self.masses(z)
+        return where(is_tail, where(z < 0.0, beyond, log1mexp(beyond)), log(0.5 + z * within))
+
+
+@dataclass(frozen=True)
+class Cauchy(_Symmetric):
+    """Student's t with one degree of freedom."""
+
+    loc: Real
+    scale: Positive
+
+    def standard(self, z: Node) -> Node:
+        return -log1p(square(z))
+
+    def log_constant(self) -> Node:
+        return constant(-LOG_PI)
+
+    def standard_cdf(self, z: Node) -> Node:
+        return where(z < 0.0, log(apply("arccot", -z) / math.pi), log1p(-apply("arccot", z) / math.pi))
+
+
+@dataclass(frozen=True)
+class Laplace(_Symmetric):
+    """The density falls as exp(−abs(x − loc) / scale)."""
+
+    loc: Real
+    scale: Positive
+
+    def standard(self, z: Node) -> Node:
+        return -apply("abs", z)
+
+    def log_constant(self) -> Node:
+        return constant(-LOG_TWO)
+
+    def standard_cdf(self, z: Node) -> Node:
+        return where(z < 0.0, z - LOG_TWO, log1p(-0.5 * exp(-z)))
+
+
+@dataclass(frozen=True)
+class Logistic(_Symmetric):
+    """The CDF is sigmoid((x − loc) / scale)."""
+
+    loc: Real
+    scale: Positive
+
+    def standard(self, z: Node) -> Node:
+        return -softplus(z) - softplus(-z)
+
+    def standard_cdf(self, z: Node) -> Node:
+        return -softplus(-z)
+
+
+def log_of_rest(log_hazard: Node) -> Node:
+    """log(1 − exp(−hazard)). A hazard that underflows is itself the answer."""
+    return where(log_hazard < -40.0, log_hazard, log1mexp(-exp(log_hazard)))
+
+
+@dataclass(frozen=True)
+class Gumbel(Distribution):
+    """The form for maxima, with its long tail to the right."""
+
+    loc: Real
+    scale: Positive
+
+    def log_density(self, x: Node) -> Node:
+        return (self.loc - x) / self.scale + self.log_cdf(x) - log(self.scale)
+
+    def log_cdf(self, x: Node) -> Node:
+        return -exp((self.loc - x) / self.scale)
+
+    def log_sf(self, x: Node) -> Node:
+        return log_of_rest((self.loc - x) / self.scale)
+
+
+@dataclass(frozen=True)
+class SkewNormal(Distribution):
+    """A positive `alpha` skews it to the right."""
+
+    loc: Real
+    scale: Positive
+    alpha: Real
+
+    def log_density(self, x: Node) -> Node:
+        skew = apply("normal_log_cdf", self.alpha * ((x - self.loc) / self.scale))
+        return skew + Normal(self.loc, self.scale).log_density(x) + LOG_TWO
+
+
+@dataclass(frozen=True)
+class VonMises(Distribution):
+    """Angles in radians. A parameter stays between −π and π."""
+
+    transform = Interval((constant(-math.pi), constant(math.pi)))
+    mu: Real
+    kappa: NonNegative
+
+    def log_density(self, x: Node) -> Node:
+        spread = -2.0 * self.kappa * square(apply("sin", 0.5 * (x - self.mu)))
+        return spread - (apply("scaled_bessel", self.kappa) + 2 * HALF_LOG_TWO_PI)
+
+
+@dataclass(frozen=True)
+class Beta(Distribution):
+    """The mean is a / (a + b)."""
+
+    support = Domain.PROBABILITY
+    a: Positive
+    b: Positive
+
+    def conditions(self, x: Node) -> list[tuple[Node, str]]:
+        return [((x > 0.0) * (x < 1.0), "be neither 0 nor 1")]
+
+    def log_density(self, x: Node) -> Node:
+        log_x, log_rest = log_both(x)
+        return beta_kernel(self.a, self.b, log_x, log_rest) - log_x - log_rest
+
+    def log_cdf(self, x: Node) -> Node:
+        return incomplete_beta(self.a, self.b, *log_both(x))[0]
+
+    def log_sf(self, x: Node) -> Node:
+        return incomplete_beta(self.a, self.b, *log_both(x))[1]
+
+
+def log_both(p: Node) -> tuple[Node, Node]:
+    """log p and log(1 − p), from the log odds if p was made from them."""
+    if logit := operand_of(p, "sigmoid"):
+        return -softplus(-logit), -softplus(logit)
+    return log(p), log1p(-p)
+
+
+@dataclass(frozen=True)
+class Uniform(Distribution):
+    """Constant between its arguments."""
+
+    lower: Real
+    upper: Real
+
+    def bounds(self) -> Bounds:
+        return self.lower, self.upper
+
+    def log_density(self, x: Node) -> Node:
+        return -log(self.upper - self.lower)
+
+    def log_cdf(self, x: Node) -> Node:
+        return log((x - self.lower) / (self.upper - self.lower))
+
+    def log_sf(self, x: Node) -> Node:
+        return log((self.upper - x) / (self.upper - self.lower))
+
+
+@dataclass(frozen=True)
+class Flat(Distribution):
+    """Improper, with log density 0. Bounds only restrict it."""
+
+    is_proper = False
+
+    def log_density(self, x: Node) -> Node:
+        return constant(0)

@@ -1,0 +1,137 @@
+"""Reading a call such as `Censored(Weibull(k, lam), right=flag)` as a law."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from filbert.core.errors import ModelError
+from filbert.graph.node import Axis, Node, lengths
+from filbert.graph.structure import broadcast_to
+from filbert.models import calls, syntax
+from filbert.models.checks import guarded, located
+from filbert.models.composites import COMPOSITES, entry
+from filbert.models.distributions.base import Domain
+from filbert.models.law import Argument, Law, Plain, Truncated
+from filbert.models.shapes import common_shape, describe_shape
+from filbert.models.syntax import Expression
+
+if TYPE_CHECKING:
+    from filbert.models.expressions import Evaluator
+
+MAX_COMPONENTS = 32
+
+
+def read_statement(evaluator: Evaluator, expression: Expression) -> tuple[Law, dict[str, Expression]]:
+    """The law after `~`, and the options that belong to the statement."""
+    if not isinstance(expression, syntax.Call) or not calls.is_distribution(expression.function):
+        raise expression.place.error("a distribution, such as `Normal(0, 1)`, is needed here.")
+    name, given = expression.function, calls.match_arguments(expression, {})
+    with located(expression.place):
+        if name in COMPOSITES:
+            law = _composite(evaluator, name, given)
+        else:
+            family = calls.family_of(expression)
+            arguments = {key: _argument(evaluator, given.pop(key), domain) for key, domain in family.domains().items()}
+            law = Plain(name, arguments, family)
+        cuts = {}
+        for side, no_bound in zip(calls.BOUNDS, (-np.inf, np.inf), strict=True):
+            if side in given and not np.all(evaluator.node(given[side]).value == no_bound):
+                cuts[side] = _argument(evaluator, given[side], Domain.REAL)
+        if cuts and (law.support.rank or name == "VonMises"):
+            raise ModelError(f"{name} takes no bounds.")
+    return Truncated(name, cuts, parts=(law,)) if cuts else law, {
+        key: given[key] for key in calls.STATEMENT_OPTIONS if key in given
+    }
+
+
+def read_law(evaluator: Evaluator, expression: Expression) -> Law:
+    law, options = read_statement(evaluator, expression)
+    for name, item in options.items():
+        raise item.place.error(f"`{name}` belongs to the distribution right after `~`.")
+    return law
+
+
+def _argument(evaluator: Evaluator, expression: Expression, domain: Domain) -> Argument:
+    if domain is Domain.ENDS:
+        picker = evaluator.picker(expression)
+        if picker is None or len(picker.positions.shape) != 1:
+            raise expression.place.error("a column such as `data node1[edge] in area` is needed here.")
+        return Argument(picker.positions, expression, domain, picker.axis)
+    node = evaluator.node(expression)
+    evaluator.checks.require_finite(node, expression)
+    return Argument(node, expression, domain)
+
+
+def _composite(evaluator: Evaluator, name: str, given: dict[str, Expression]) -> Law:
+    kind, required, optional = COMPOSITES[name]
+    domains = {key: domain for key, domain in (required | optional).items() if domain and key in given}
+    arguments = {key: _argument(evaluator, given[key], domain) for key, domain in domains.items()}
+    if name == "Mixture":
+        parts = _components(evaluator, given["components"], arguments["weights"])
+    else:
+        parts = [read_law(evaluator, given["distribution"])]
+    if not arguments:
+        raise ModelError("`Censored` needs `left=`, `right=` or `until=`.")
+    if not all(part.is_proper for part in parts) or (name != "Mixture" and parts[0].support.rank):
+        raise ModelError(f"{name} takes a proper distribution{' of single numbers' * (name != 'Mixture')}.")
+    if len({(part.support.is_discrete, part.support.rank) for part in parts}) > 1:
+        raise ModelError("components must be all discrete or all continuous. For extra zeros, use `Hurdle`.")
+    return kind(name, arguments, parts=tuple(parts))
+
+
+def _components(evaluator: Evaluator, expression: Expression, weights: Argument) -> list[Law]:
+    if not weights.node.shape or weights.node.lengths[-1] > MAX_COMPONENTS:
+        raise weights.expression.place.error(
+            f"`weights` has one for each of up to {MAX_COMPONENTS} components, as in `[w, 1 - w]`."
+        )
+    axis = weights.node.shape[-1]
+    if not isinstance(expression, syntax.List):
+        whole = read_law(evaluator, expression)
+        return [_component(whole, axis, number) for number in range(axis.length)]
+    if len(expression.items) != axis.length:
+        raise ModelError(f"there are {axis.length} weights, for {len(expression.items)} components.")
+    return [read_law(evaluator, item) for item in expression.items]
+
+
+def _component(law: Law, axis: Axis, number: int) -> Law:
+    arguments = {}
+    for name, item in law.arguments.items():
+        if item.domain.rank:
+            raise ModelError(f"components that are {law.name} must be written as a list.")
+        with located(item.expression.place):
+            shape = common_shape([item.node.shape, (axis,)])
+        arguments[name] = replace(item, node=entry(broadcast_to(item.node, shape), number)) if item.node.shape else item
+    return replace(law, arguments=arguments, parts=tuple(_component(part, axis, number) for part in law.parts))
+
+
+def probability(evaluator: Evaluator, function: str, distribution: Expression, outcome: Expression) -> Node:
+    """`logpdf`, `logcdf` or `logsf`."""
+    law, x = read_law(evaluator, distribution), evaluator.node(outcome)
+    own = x.shape[len(law.batch(x.shape)) :]
+    batch = common_shape([law.batch(x.shape), *(argument.batch for _, argument in law.all_arguments())])
+    law, x = law.over(batch + own), broadcast_to(x, batch + own)
+    conditions = evaluator.checks.unsettled(law.argument_requirements(), outcome)
+    if function == "logpdf":
+        conditions += [requirement.holds for requirement in law.outcome_requirements(x)]
+    result = {"logpdf": law.log_density, "logcdf": law.log_cdf, "logsf": law.log_sf}[function](x)
+    return guarded(broadcast_to(result, batch), conditions)
+
+
+def fitted(law: Law, shape: tuple[Axis, ...]) -> Law:
+    """The law for a left side of this shape, which its arguments must not enlarge."""
+    batch = law.batch(shape)
+    for name, argument in law.all_arguments():
+        with located(argument.expression.place):
+            if lengths(common_shape([batch, argument.batch])) != lengths(batch):
+                raise ModelError(
+                    f"`{name}` is {describe_shape(argument.node.shape)}, which is larger than the left side, "
+                    f"{describe_shape(shape)}. A parameter declares its dimensions in brackets before `~`."
+                )
+            if argument.picks and argument.picks is not shape[-1]:
+                raise ModelError(
+                    f"`{name}` picks from `{argument.picks.name}`, but the left side is {describe_shape(shape)}."
+                )
+    return law.over(shape)

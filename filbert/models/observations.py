@@ -1,0 +1,145 @@
+"""Observations: their outcomes, weights and missing rows, and the terms that statements add to the log density."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from filbert.core.errors import DataError, ModelError
+from filbert.graph.elementwise import where
+from filbert.graph.node import Axis, Node, data
+from filbert.graph.structure import broadcast_to, move, total
+from filbert.models import syntax
+from filbert.models.checks import guarded
+from filbert.models.distributions.discrete import Categories, OrderedLogistic
+from filbert.models.expressions import Evaluator
+from filbert.models.functions import ELEMENTWISE
+from filbert.models.law import Law, Plain, Requirement
+from filbert.models.law_calls import fitted, read_statement
+from filbert.models.shapes import common_shape, describe_shape
+
+
+@dataclass(frozen=True)
+class Term:
+    """What a statement adds to the log density: the sum of `pointwise`, or −∞ unless all `conditions` hold."""
+
+    place: syntax.Place
+    pointwise: Node
+    conditions: tuple[Node, ...] = ()
+
+    @property
+    def total(self) -> Node:
+        result = total(self.pointwise)
+        for condition in self.conditions:
+            result = where(total(1.0 - condition), -math.inf, result)
+        return result
+
+    @property
+    def guarded(self) -> Node:
+        return guarded(self.pointwise, self.conditions)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """If some outcomes are missing, `kept` has the flat positions of the rest, and they lie along an axis of their
+    own.
+    """
+
+    term: Term
+    value: Node
+    log_likelihood: Node
+    kept: NDArray[Any] | None = None
+
+    @property
+    def missing(self) -> int:
+        return self.term.pointwise.size - self.log_likelihood.size
+
+
+def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
+    law, options = read_statement(evaluator, statement.distribution)
+    if "ordered" in options:
+        raise options["ordered"].place.error("`ordered` is for parameters.")
+    value, present = _categories(evaluator, statement.left, law), None
+    if value is None:
+        value, present = _outcome(evaluator, statement.left, may_miss=not law.support.rank)
+    law, batch = fitted(law, value.shape), law.batch(value.shape)
+    outcome = [
+        replace(item, holds=where(present, item.holds, 1.0)) if present else item
+        for item in law.outcome_requirements(value)
+    ]
+    requirements, pointwise = [*law.argument_requirements(), *outcome], broadcast_to(law.log_density(value), batch)
+    if "weight" in options:
+        weight = evaluator.node(options["weight"])
+        evaluator.checks.require_finite(weight, options["weight"])
+        if not weight.is_known or len(common_shape([weight.shape, batch])) > len(batch) or weight.size > pointwise.size:
+            raise options["weight"].place.error(f"`weight` is data that fits {describe_shape(batch)}.")
+        requirements.append(Requirement(weight >= 0.0, weight, options["weight"], "`weight` must be zero or more"))
+        pointwise = where(broadcast_to(weight, batch), broadcast_to(weight, batch) * pointwise, 0.0)
+    conditions = tuple(evaluator.checks.unsettled(requirements, statement.left))
+    for axis in batch[:1]:
+        axis.holds_rows = True
+    if present is None:
+        return Observation(Term(statement.place, pointwise, conditions), value, pointwise)
+    kept = np.flatnonzero(np.asarray(present.value))
+    rows = (Axis(len(kept), batch[0].name if len(batch) == 1 else None),)
+    term = Term(statement.place, where(present, pointwise, 0.0), conditions)
+    return Observation(term, move(value, kept, rows), move(pointwise, kept, rows), kept)
+
+
+def _categories(evaluator: Evaluator, left: syntax.Expression, law: Law) -> Node | None:
+    """The positions of a column of labels, if it is the outcome of a distribution over categories."""
+    while law.parts:
+        law = law.parts[0]
+    if not isinstance(law, Plain) or not issubclass(law.family, Categories) or not (picker := evaluator.picker(left)):
+        return None
+    dimension, entries = evaluator.dimensions.get(str(picker.axis.name)), list(law.arguments.values())[-1].node
+    if law.family is OrderedLogistic:
+        is_text = dimension.labels is not None and dimension.labels.dtype.kind == "O"
+        if is_text and not dimension.has_given_order and evaluator.dimensions.column(picker.name).categories is None:
+            raise ModelError(
+                f"the categories of `{picker.name}` have no order. Give it with `dim {picker.axis.name} = [...]`."
+            )
+    else:
+        common_shape([entries.shape[-1:], (picker.axis,)])
+    if entries.shape and (count := entries.lengths[-1] + (law.family is OrderedLogistic)) != picker.axis.length:
+        raise ModelError(f"this {law.name} has {count} categories, but `{picker.axis.name}` has {picker.axis.length}.")
+    return data(np.asarray(picker.positions.value), picker.positions.shape)
+
+
+def _outcome(evaluator: Evaluator, left: syntax.Expression, may_miss: bool) -> tuple[Node, Node | None]:
+    """The outcomes, with a stand-in for each that is missing, and if any is, a node that is 1 for the others.
+
+    A missing cell drops one outcome only if the left side treats each element apart. Elsewhere it is an error.
+    """
+    model, dimensions = evaluator.model, evaluator.dimensions
+    is_elementwise = all(
+        not isinstance(item, syntax.Index | syntax.List | syntax.Text)
+        and getattr(item, "operator", None) != "@"
+        and (
+            not isinstance(item, syntax.Call) or (item.function in ELEMENTWISE and item.function not in model.functions)
+        )
+        for item in left.walk()
+    )
+    stand_ins, masks = {}, []
+    for name in {item.name: None for item in left.names() if item.name in model.data and is_elementwise and may_miss}:
+        column, shape = dimensions.column(name), dimensions.shape(model.data[name].dimensions)
+        if (is_missing := np.asarray(pd.isna(column.values))).any():
+            if is_missing.all():
+                raise DataError(f"`{name}` is missing in every row.")
+            filled = np.where(is_missing, column.values.flat[np.argmin(is_missing)], column.values)
+            stand_ins[name] = data(replace(column, values=filled).numbers(), shape)
+            masks.append(data(~is_missing, shape))
+    with evaluator.scope(stand_ins):
+        value = evaluator.node(left)
+    present = (
+        math.prod((broadcast_to(mask, value.shape) for mask in masks[1:]), start=broadcast_to(masks[0], value.shape))
+        if masks
+        else None
+    )
+    evaluator.checks.require_finite(where(present, value, 0.0) if present else value, left)
+    return value, present
