@@ -86,7 +86,9 @@ def write_report():
         f"\n### {machine['hardware']}\n\n{machine['versions']}.\n\n{table(machine['results'])}" for machine in machines
     )
     page = DOCS / "performance.md"
-    page.write_text(re.sub(r"(?s)(?<=<!-- results -->\n).*?(?=<!-- end -->)", lambda _: text, page.read_text()))
+    page.write_text(
+        re.sub(r"(?s)(?<=<!-- results -->\n).*?(?=<!-- end -->)", lambda _: text, page.read_text(), count=1)
+    )
     chart(machines)
 
 

@@ -40,13 +40,25 @@ class Nutpie:
         import pymc
 
         self.nutpie, self.pm, self.adaptation = nutpie, pymc, adaptation
-        self.exp, self.dot = pymc.math.exp, pymc.math.dot
+        self.exp, self.log, self.dot = pymc.math.exp, pymc.math.log, pymc.math.dot
 
     def draw(self, name, family, *arguments, size=None):
         names = {"StudentT": ("nu", "mu", "sigma"), "HalfStudentT": ("nu", "sigma")}.get(family)
         if names:
             return getattr(self.pm, family)(name, **dict(zip(names, arguments, strict=True)), size=size)
         return getattr(self.pm, family)(name, *arguments, size=size)
+
+    def add(self, term):
+        self.pm.Potential("term", term)
+
+    def linear_recurrence(self, first, factor, pushes):
+        import pytensor
+
+        first = pytensor.tensor.as_tensor(np.float64(first))
+        later = pytensor.scan(
+            lambda push, last, factor: push + factor * last, [pushes], [first], [factor], return_updates=False
+        )
+        return self.pm.math.concatenate([first[None], later])
 
     def observe(self, family, value, *arguments):
         if family == "BernoulliLogit":
@@ -84,17 +96,28 @@ class NumPyro:
         import numpyro
 
         self.jax, self.numpyro, self.platform = jax, numpyro, platform
-        self.exp, self.dot = jax.numpy.exp, partial(jax.numpy.dot, precision="highest")
+        self.exp, self.log, self.dot = jax.numpy.exp, jax.numpy.log, partial(jax.numpy.dot, precision="highest")
         jax.devices()
 
     def distribution(self, family, arguments):
         families = self.numpyro.distributions
+        if family in ("Flat", "HalfFlat"):
+            return families.ImproperUniform(
+                getattr(families.constraints, "real" if family == "Flat" else "positive"), (), ()
+            )
         if family == "HalfStudentT":
             return families.FoldedDistribution(families.StudentT(arguments[0], 0, arguments[1]))
         return getattr(families, {"BernoulliLogit": "BernoulliLogits"}.get(family, family))(*arguments)
 
     def draw(self, name, family, *arguments, size=None):
         return self.numpyro.sample(name, self.distribution(family, arguments).expand([size] if size else []))
+
+    def add(self, term):
+        self.numpyro.factor("term", term)
+
+    def linear_recurrence(self, first, factor, pushes):
+        _, later = self.jax.lax.scan(lambda last, push: (push + factor * last,) * 2, first, pushes)
+        return self.jax.numpy.append(first, later)
 
     def observe(self, family, value, *arguments):
         self.numpyro.sample("outcome", self.distribution(family, arguments), obs=value)

@@ -55,6 +55,15 @@ def election88(m, data):
     m.observe("BernoulliLogit", data["y"], logit)
 
 
+def garch(m, data):
+    mu, alpha1 = m.draw("mu", "Flat"), m.draw("alpha1", "Uniform", 0, 1)
+    # A share of the room that alpha1 leaves, with the Jacobian that makes the prior flat.
+    beta1, y = (1 - alpha1) * m.draw("beta1_share", "Uniform", 0, 1), data["y"]
+    m.add(m.log(1 - alpha1))
+    pushes = m.draw("alpha0", "HalfFlat") + alpha1 * (y[:-1] - mu) ** 2
+    m.observe("Normal", y, mu, m.linear_recurrence(float(data["sigma1"]) ** 2, beta1, pushes) ** 0.5)
+
+
 def logistic(m, data):
     beta = m.draw("beta", "Normal", 0, 1, size=data["X"].shape[1])
     m.observe("BernoulliLogit", data["y"], m.dot(data["X"], beta))
@@ -112,6 +121,7 @@ WORKLOADS = {
     "radon": from_posteriordb("radon_all-radon_hierarchical_intercept_noncentered", radon),
     "irt": from_posteriordb("irt_2pl-irt_2pl", irt),
     "election88": from_posteriordb("election88-election88_full", election88),
+    "garch": from_posteriordb("garch-garch11", garch),
     "logistic_10k": Workload(LOGISTIC, partial(logistic_data, 10_000, 25), logistic),
     "poisson_200k": Workload(POISSON, partial(poisson_data, 200_000, 2_000), poisson),
     "logistic_1m": Workload(LOGISTIC, partial(logistic_data, 1_000_000, 50), logistic),

@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 import filbert
-from filbert.models.calls import ELEMENTWISE, PROBABILITIES, REDUCTIONS
-from filbert.models.distributions import FAMILIES
-from scripts.write_docs import PAGE, with_options
+from scripts.write_docs import updated
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,11 +30,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path):
     assert [link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()] == []
 
 
-def test_the_table_of_options_is_current():
-    page = PAGE.read_text(encoding="utf-8")
-    assert with_options(page) == page, "run scripts/write_docs.py"
-
-
-def test_the_language_page_names_every_function_and_distribution():
-    page = (ROOT / "docs" / "language.md").read_text(encoding="utf-8")
-    assert [name for name in (*FAMILIES, *ELEMENTWISE, *REDUCTIONS, *PROBABILITIES) if f"`{name}" not in page] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_tables_that_come_from_the_code_are_current(page):
+    text = page.read_text(encoding="utf-8")
+    assert updated(text) == text, "run scripts/write_docs.py"

@@ -153,9 +153,8 @@ class Plain(Law):
             if (len(own) < item.domain.rank and not is_free) or (item.domain.rank == 2 and item.batch):
                 raise item.expression.place.error(f"the `{name}` of {self.name} must be {item.domain.words}.")
             for axis in own if self.support.rank and item.domain is not Domain.ENDS else ():
-                if common_shape([(axis,), shape[-1:]])[0].length != shape[-1].length or (
-                    item.domain.rank == 2 and axis.length != shape[-1].length
-                ):
+                stretches = item.domain.rank == 1 and axis.length == 1
+                if (axis.length != shape[-1].length and not stretches) or not common_shape([(axis,), shape[-1:]]):
                     raise item.expression.place.error(
                         f"`{name}` is {describe_shape(own)}, for outcomes of {describe_shape(shape[-1:])}."
                     )

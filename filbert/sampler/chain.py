@@ -13,6 +13,9 @@ from filbert.shaders.leapfrog import FORWARD, Density, Request, leapfrog_step
 from filbert.shaders.philox import Key, uniform
 
 START_RADIUS, START_ATTEMPTS = 2.0, 100
+# A chain keeps the first of this many valid starts, unless its log density is this many times another's. That
+# leaves starts dispersed, and avoids those, such as an explosive recurrence, from which no step is ever accepted.
+START_CANDIDATES, START_RATIO = 16, 1000.0
 STATISTICS = (
     "diverging",
     "energy",
@@ -48,7 +51,8 @@ class Chain(State):
 
     draw: int  # transitions finished, warm-up included
     has_started: bool
-    failed_starts: int
+    attempts: int  # to find a start
+    valid_starts: int
     is_moving: bool  # the trajectory is ready for its next step
     divergences: int  # after warm-up, thinned draws included
     too_deep: int
@@ -60,7 +64,7 @@ class Chain(State):
 
     @kernel
     def has_work(self, stop_draw: int) -> bool:
-        return self.draw < stop_draw and self.failed_starts < START_ATTEMPTS
+        return self.draw < stop_draw and (self.has_started or self.attempts < START_ATTEMPTS)
 
     @kernel
     def prepare_step(self, job: Job) -> None:
@@ -70,7 +74,7 @@ class Chain(State):
                 step_size = self.warmup.next_step_size(self.draw < job.tune)
                 self.tree.begin(Stream(job.key, chain_index(), self.draw), step_size, job.hmc_steps > 0)
             else:
-                self.propose_start(Stream(job.key, chain_index(), self.failed_starts))
+                self.propose_start(Stream(job.key, chain_index(), self.attempts))
 
     @kernel
     def absorb_step(self, log_density: float, job: Job) -> None:
@@ -88,7 +92,7 @@ class Chain(State):
         for i in parallel(self.initial.size):
             words = stream.words(Purpose.START, i)
             anywhere = START_RADIUS * (2.0 * uniform(words[0], words[1]) - 1.0)
-            path.positions[FORWARD][i] = self.tree.draw.position[i] = select(
+            path.positions[FORWARD][i] = self.tree.candidate.position[i] = select(
                 is_finite(self.initial[i]), self.initial[i], anywhere
             )
             path.momenta[FORWARD][i] = path.gradients[FORWARD][i] = 0.0
@@ -98,12 +102,14 @@ class Chain(State):
         path, bad_slopes = self.tree.trajectory, 0.0
         for i in parallel(self.initial.size):
             bad_slopes += select(is_finite(path.gradients[FORWARD][i]), 0.0, 1.0)
-        self.is_moving, self.has_started = False, is_finite(log_density) and bad_slopes == 0.0
-        if self.has_started:
-            self.tree.draw.set(path.positions[FORWARD], path.gradients[FORWARD], log_density, 0.0)
+        if is_finite(log_density) and bad_slopes == 0.0:
+            if self.valid_starts == 0 or self.tree.draw.log_density < -START_RATIO * (abs(log_density) + 1.0):
+                self.tree.draw.set(path.positions[FORWARD], path.gradients[FORWARD], log_density, 0.0)
+            self.valid_starts += 1
+        self.is_moving, self.attempts = False, self.attempts + 1
+        if self.valid_starts == START_CANDIDATES or (self.valid_starts > 0 and self.attempts == START_ATTEMPTS):
+            self.has_started = True
             self.warmup.begin(self.tree.draw, path.inverse_metric)
-        else:
-            self.failed_starts += 1
 
     @kernel
     def finish_draw(self, job: Job) -> None:

@@ -85,16 +85,16 @@ def _drive(
     driver: Driver, bound: BoundModel, settings: Settings, plan: Plan, cancelled: threading.Event | None
 ) -> None:
     total, state = settings.tune + settings.draws, driver.chains
-    draws, failures = state.field("draw"), state.field("failed_starts")
+    draws, attempts, valid = (state.field(name) for name in ("draw", "attempts", "valid_starts"))
     check = AccuracyCheck(bound, plan.precision, settings)
     with check, ProgressBars(settings.chains, settings.tune, total, settings.progress) as bars:
         for stop in sorted({*check.draws, total}):
             while (slowest := draws.min()) < stop:
-                if not slowest and failures.max() == START_ATTEMPTS:
+                if not slowest and (failed := (attempts == START_ATTEMPTS) & (valid == 0)).any():
                     driver.fetch()
                     if settings.precision == "auto" and plan.precision is not Precision.F64:
                         raise PrecisionError("no start was found.")
-                    raise failed_start(bound, state.field("tree.draw.position")[failures.argmax()])
+                    raise failed_start(bound, state.field("tree.candidate.position")[failed.argmax()])
                 if cancelled and cancelled.is_set():
                     raise SamplingError("The run was cancelled.")
                 driver.advance(stop)

@@ -190,15 +190,15 @@ def test_discrete_outcomes_give_their_conjugate_posteriors(device):
 
 def test_chains_start_apart_or_where_they_are_told():
     model = "a ~ Normal(0, 1)\ns ~ Normal(0, 1, lower=a)\nb[2] ~ Normal(0, 1)"
-    # With the step size still untuned, so narrow a term makes every step diverge, so chains stay at their starts.
-    stuck = {"tune": 0, "draws": 1, "chains": 200}
-    model += "\ntarget += -1e60 * square(a + s + sum(b))"
+    # The first metric is the inverse of the gradient, so this ripple keeps a step within 0.01 of its start.
+    stuck = {"tune": 0, "draws": 1, "chains": 200, "max_tree_depth": 1}
+    model += "\ntarget += 0.01 * sin(1e9 * (a + s + sum(b)))"
     posterior = sample(model, init={"a": 5.0, "s": 5.5}, **stuck)["posterior"]
-    np.testing.assert_allclose([posterior["a"], posterior["s"] - 0.5], 5)
+    np.testing.assert_allclose([posterior["a"], posterior["s"] - 0.5], 5, atol=0.01)
     assert abs(posterior["b"].mean()) < Z * np.sqrt(4 / 3 / 400)
     assert stats.kstest(posterior["b"].to_numpy().ravel(), stats.uniform(-2, 4).cdf).pvalue > 1e-5
     each = sample(model, init=[{"a": 1}, {"a": 2}], **stuck | {"chains": 2})["posterior"]["a"]
-    np.testing.assert_allclose(each.T, [[1, 2]])
+    np.testing.assert_allclose(each.T, [[1, 2]], atol=0.01)
 
 
 @TREES
@@ -210,6 +210,15 @@ def test_a_start_is_retried_and_a_failure_names_the_statement_and_row(place, tre
     assert sample(model, {"y": [0, 1.5]}, **options)["posterior"]["t"].min() >= 1.5
     with pytest.raises(filbert.SamplingError, match=r"(?s)100 tries.*Line 3.*log density is (-inf|nan) in row 1"):
         sample(model, {"y": [-4, 9]}, **options)
+
+
+def test_no_chain_starts_where_a_recurrence_explodes():
+    model = """data y[t]; b ~ Normal(0, 2)
+    def residual(last, now) = now - b * last
+    target += -0.5 * scan(residual, 0, y) ** 2"""
+    trace = sample(model, {"y": np.random.default_rng(0).normal(size=200)}, chains=50, draws=50)
+    # Half of all random starts lie where the log density is below −10⁶, and most of those below −10¹⁶.
+    assert trace["sample_stats"]["lp"].min() > -1e6
 
 
 def test_a_flat_parameter_with_no_data_is_named():
