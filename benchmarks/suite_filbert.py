@@ -55,8 +55,7 @@ def judged_runs(posterior, run, parameters, first, deadline, target_accept=None)
             return
         else:
             draws *= 2
-        too_large = 2 * sum(item.size for item in variables.values()) > MAX_STORED_VALUES
-        if too_large or time.monotonic() + 2 * facts["seconds"] > deadline:
+        if 2 * facts["values"] > MAX_STORED_VALUES or time.monotonic() + 2 * facts["seconds"] > deadline:
             return
         variables, facts = timing.timed(run, parameters, seed=timing.SEEDS[0], draws=draws, **options)
 

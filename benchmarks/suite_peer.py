@@ -72,7 +72,15 @@ def _reference(variables, parameters, facts):
     return {"source": f"nutpie {nutpie.__version__}", **kept}
 
 
-def _run(posterior, seconds):
+def _reference_draws(facts, seconds, seconds_left):
+    """A fixed share of the limit, or up to most of what is left if twice the required ESS needs it."""
+    share = REFERENCE_SHARE * seconds * os.cpu_count() / facts["cpu_seconds"]
+    needed = min(2 * acceptance.MIN_BULK_ESS / facts["bulk_ess"], 0.7 * seconds_left / facts["seconds"])
+    return min(MAX_DRAWS, timing.DRAWS * int(max(share, needed)))
+
+
+def _run(posterior, seconds, stored):
+    deadline = time.monotonic() + seconds
     model = build(posterior, posteriordb.data(posterior))
     if posterior in posteriordb.HARD:
         yield {"density": _density(model)}
@@ -89,11 +97,10 @@ def _run(posterior, seconds):
     yield {"speed": machine | speed | {"load_average": os.getloadavg()[0]}}
     if posterior in posteriordb.WITH_REFERENCE:
         return
-    stored = acceptance.peer_results(posterior).get("reference", {})
     stored_draws = stored["draws"] if "summaries" in stored else 0
     if not stored_draws:
         yield {"reference": _reference(variables, parameters, facts)}
-    draws = min(MAX_DRAWS, timing.DRAWS * int(REFERENCE_SHARE * seconds * os.cpu_count() / facts["cpu_seconds"]))
+    draws = _reference_draws(facts, seconds, deadline - time.monotonic())
     if draws > max(stored_draws, timing.DRAWS):
         options = {"target_accept": CAREFUL_TARGET_ACCEPT} if speed["divergences"] else {}
         variables, longer = timing.timed(sample, parameters, seed=1, draws=draws, **options)
@@ -105,7 +112,8 @@ def store(posterior, seconds):
     """Each result is written as it comes, so a run that is cut off keeps what it had finished."""
     results = acceptance.peer_results(posterior)
     results.pop("stopped", None)
-    for update in updates(_run, posterior, seconds, seconds=seconds, preload=[__name__]):
+    stored = results.get("reference", {})
+    for update in updates(_run, posterior, seconds, stored, seconds=seconds, preload=[__name__]):
         results |= _rounded(update, 12 if "density" in update else 6)
         (acceptance.PEER_RESULTS / f"{posterior}.json").write_text(json.dumps(results, separators=(",", ":")) + "\n")
     return results

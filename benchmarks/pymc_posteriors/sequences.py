@@ -73,7 +73,9 @@ def hmm_drive_0(data):
 
 def lotka_volterra(data):
     """Classical Runge-Kutta with a fixed step and no error control, on log populations so that they stay positive."""
-    theta = pm.TruncatedNormal("theta", [1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05], lower=0)
+    centres = [1, 0.05, 1, 0.05]
+    # PyMC would start every rate at 1, which for two of them is 19 prior scales out.
+    theta = pm.TruncatedNormal("theta", centres, [0.5, 0.05, 0.5, 0.05], lower=0, initval=centres)
     start = pt.log(pm.LogNormal("z_init", np.log(10), 1, shape=2))
     sigma = pm.LogNormal("sigma", -1, 1, shape=2)
     size = 1 / RK4_STEPS_A_YEAR
