@@ -16,7 +16,8 @@ from filbert.kernel.language import parallel, unrolled
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Array, Row
 
-READ_ELEMENTS, ROW = 2**28, 64
+# Not a power of two, at which all blocks would start on the same memory channel.
+READ_ELEMENTS, ROW = 64 * 32 * 129_000, 64
 REPEATS = 300  # enough for an idle GPU to raise its clocks
 
 

@@ -39,7 +39,7 @@ def _cost(stage: Stage) -> StageCost:
     columns = sum(node.kind is Kind.DATA for node in arrays) + sum(matrices.values())
     return StageCost(
         elements=math.prod(lengths(stage.shape)),
-        parallel=stage.shape[0].length,
+        parallel=math.prod(lengths(stage.loops[0])),
         sums=sums,
         is_rows=stage.is_rows,
         operations=sum(map(own_cost, arrays)) + sums + columns + len(stage.tasks),

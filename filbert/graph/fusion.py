@@ -34,6 +34,13 @@ class Stage:
         return self.tasks[0] if is_call(self.tasks[0]) and isinstance(self.tasks[0], Node) else None
 
     @property
+    def loops(self) -> list[Shape]:
+        """The axes of each loop. One loop covers them all, unless something tells them apart."""
+        is_broadcast = any(node.kind is Kind.BROADCAST and memory_operand(node) for node in self.computed)
+        is_partial = any(isinstance(task, Node) and task.kind is Kind.SUM and task.shape for task in self.tasks)
+        return [(axis,) for axis in self.shape] if is_broadcast or is_partial else [self.shape]
+
+    @property
     def is_rows(self) -> bool:
         return any(axis.holds_rows for axis in self.shape)
 

@@ -269,10 +269,10 @@ class Lowering:
         self, stage: Stage, place: _Place, homes: dict[Node, _Memory], sums: dict[Task, list[ir.Variable]]
     ) -> None:
         depth = len(place.indexes)
-        if depth == len(stage.shape):
+        if depth == len(stage.loops):
             self.body(stage, place, homes, sums)
             return
-        length = self.length(stage.shape[depth])
+        length = self.size(stage.loops[depth])
         with self.summing(stage, place, homes, depth) as opened, _loop(length) as index:
             place.indexes.append(index)
             place.flat = place.flat * length + index

@@ -88,9 +88,22 @@ def total(node: Node, axes: Collection[int] | None = None) -> Node:
         parts = [broadcast_to(operand, node.shape) for operand in node.operands]
         if not kept and any(part.is_known or part.kind is Kind.BROADCAST for part in parts):
             return total(parts[0]).apply(node.detail, total(parts[1]))
-    node = transpose(node, (*kept, *summed))
+    node = _transposed_term(node, (*kept, *summed))
     trailing = tuple(range(len(kept), len(node.shape)))
     return make(Kind.SUM, node.shape[: len(kept)], (node,), compute=lambda value: value.sum(trailing, np.float64))
+
+
+def _transposed_term(node: Node, order: tuple[int, ...]) -> Node:
+    """A product of data and broadcast values is rebuilt in the new order, so that it need not be stored first."""
+    is_light = node.is_a("multiply") and all(item.kind in (Kind.DATA, Kind.BROADCAST) for item in node.operands)
+    if not is_light or order == tuple(sorted(order)):
+        return transpose(node, order)
+    left, right = (transpose(item, order) for item in node.operands)
+    left, right = (
+        data(np.array(new.value, order="C"), new.shape) if old.kind is Kind.DATA else new
+        for old, new in zip(node.operands, (left, right), strict=True)
+    )
+    return left * right
 
 
 def take(source: Node, index: Node) -> Node:
