@@ -36,14 +36,36 @@ class Cholesky(Routine):
                 factor[row * size + column] = rest / root
 
     def adjoints(self, node: Node, adjoint: Node) -> list[Node]:
-        # Murray, "Differentiation of the Cholesky decomposition" (arXiv:1602.07527), equation 10.
-        half_lower = data(np.tri(node.lengths[0]) - 0.5 * np.eye(node.lengths[0]), node.shape)
-        inner = _column_products(node, _lower(adjoint)) * half_lower
-        both = solve(node, _flipped(solve(node, inner, transposed=True)), transposed=True)
-        return [broadcast((both + _flipped(both)) * half_lower, node.operands[0].shape, (0, 1))]
+        return [_CholeskyAdjoint().call(node.shape, node, adjoint)]
 
     def operations(self, node: Node) -> int:
         return node.lengths[0] ** 3 // 8 + 20 * node.size
+
+
+@dataclass(frozen=True)
+class _CholeskyAdjoint(Cholesky):
+    """The steps of the factorisation in reverse. The operands are the factor and its adjoint."""
+
+    @kernel
+    def emit(self, result: Tensor, *operands: Any) -> None:
+        size, factor, pull = result.lengths[0], operands[0].values, result.values
+        for row in parallel(size):
+            for k in parallel(size):
+                pull[row * size + k] = select(k <= row, operands[1].values[row * size + k], 0.0)
+        for step in range(size):
+            column = size - 1 - step
+            root, on_root = factor[column * size + column], pull[column * size + column]
+            for row in parallel(column + 1, size):
+                on_rest = pull[row * size + column] = pull[row * size + column] / root
+                on_root += -on_rest * factor[row * size + column]
+            pull[column * size + column] = 0.5 * on_root / root
+            for k in parallel(column):
+                own = factor[column * size + k]
+                on_own = on_root / root * own
+                for row in range(column + 1, size):
+                    on_own += pull[row * size + column] * factor[row * size + k]
+                    pull[row * size + k] -= pull[row * size + column] * own
+                pull[column * size + k] -= on_own
 
 
 @dataclass(frozen=True)
@@ -82,10 +104,6 @@ class Solve(Routine):
 
     def operations(self, node: Node) -> int:
         return node.size * (node.lengths[-1] // 4 + 20)
-
-
-def _flipped(matrix: Node) -> Node:
-    return broadcast(matrix, matrix.shape, (1, 0))
 
 
 def _lower(matrix: Node) -> Node:
