@@ -77,10 +77,6 @@ def _read(folder: str, name: str):
         return json.loads(archive.read(f"{name}.json"))
 
 
-def has_model(posterior: str) -> bool:
-    return (MODELS / f"{posterior}.model").exists()
-
-
 def model(posterior: str) -> str:
     return (MODELS / f"{posterior}.model").read_text()
 

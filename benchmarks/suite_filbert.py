@@ -98,8 +98,6 @@ def _run(posterior, seconds, target_accept, options, cache):
 def measure(posterior, seconds, target_accept=None, **options):
     """All that is known of the posterior after `seconds`, from a fresh process with an empty cache."""
     results = {"has_reference": bool(acceptance.reference(posterior))}
-    if not posteriordb.has_model(posterior):
-        return results | {"stopped": "no model"}
     with TemporaryDirectory(prefix="filbert-suite-") as cache:
         for update in updates(_run, posterior, seconds, target_accept, options, cache, seconds=seconds):
             results |= update

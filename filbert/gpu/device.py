@@ -38,7 +38,7 @@ class VulkanDevice(Device):
 
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.info, self.counters = physical, physical.info, Counters()
-        self._handle = handle = create_device(physical)
+        handle = create_device(physical)
         self.pool = MemoryPool(handle, physical)
         self.queue = Queue(handle, physical, self.counters)
         self._pipelines = Pipelines(handle, physical, self.counters)

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from filbert.core.errors import DataError, FilbertError, ModelError
-from filbert.graph.elementwise import where
 from filbert.graph.node import Kind, Node, Shape, lengths
-from filbert.graph.structure import broadcast_to, total
 from filbert.models.data.column import describe_place
 from filbert.models.data.dimensions import Dimensions
 from filbert.models.law import Requirement
@@ -24,15 +22,6 @@ def located(place: Place) -> Iterator[None]:
         yield
     except ModelError as error:
         raise (error if error.line else place.error(str(error))) from None
-
-
-def guarded(values: Node, conditions: Iterable[Node]) -> Node:
-    """−∞ wherever a condition fails. A condition may have the axes of one outcome too, or be about all."""
-    for condition in conditions:
-        rank = len(values.shape) if condition.lengths[: len(values.shape)] == values.lengths else 0
-        failures = total(1.0 - condition, range(rank, len(condition.shape)))
-        values = where(broadcast_to(failures, values.shape), -np.inf, values)
-    return values
 
 
 class Checks:

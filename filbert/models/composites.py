@@ -14,10 +14,11 @@ from filbert.graph.node import Node, constant, index_data
 from filbert.graph.structure import broadcast_to, move, positions_of, take
 from filbert.models.distributions.base import Domain
 from filbert.models.distributions.real import log_both
-from filbert.models.law import Law, Requirement, log_between
-from filbert.models.transforms import Bounds
+from filbert.models.law import Law, Requirement, guarded, log_between
+from filbert.models.transforms import Bounds, Transform
 
 ZERO = constant(0)
+JUST_BELOW_ZERO = -1e-30  # in f32 too
 
 
 def entry(node: Node, number: int) -> Node:
@@ -30,7 +31,9 @@ def entry(node: Node, number: int) -> Node:
 
 
 def _fits(law: Law, x: Node) -> Node:
-    return functools.reduce(operator.mul, (item.holds for item in law.outcome_requirements(x)), constant(1))
+    """1 for each outcome that is in the support."""
+    conditions = (item.holds for item in law.outcome_requirements(x))
+    return guarded(broadcast_to(ZERO, law.batch(x.shape)), conditions) >= 0.0
 
 
 def _anywhere(law: Law, x: Node) -> Node:
@@ -50,7 +53,7 @@ class Mixture(Law):
 
     def outcome_requirements(self, x: Node) -> Iterator[Requirement]:
         fits = functools.reduce(functools.partial(apply, "maximum"), (_fits(part, x) for part in self.parts))
-        yield self.requiring(broadcast_to(fits, x.shape), x, "be possible under one of its components")
+        yield self.requiring(fits, x, "be possible under one of its components")
 
     def log_density(self, x: Node) -> Node:
         return self._mixed(lambda part: _anywhere(part, x))
@@ -69,36 +72,54 @@ class Mixture(Law):
         lowers, uppers = zip(*(part.bounds() for part in self.parts), strict=True)
         return widest("minimum", lowers), widest("maximum", uppers)
 
+    def fixed_transform(self) -> Transform | None:
+        transforms = [part.fixed_transform() for part in self.parts]
+        if len(set(map(type, transforms))) > 1:
+            raise ModelError("if one component of a parameter's Mixture is VonMises, all must be.")
+        return transforms[0]
+
 
 @dataclass(frozen=True)
 class Hurdle(Law):
     """Zero with probability `p`, and otherwise the distribution without its zeros."""
 
-    def _rest(self, x: Node) -> Node:
-        part = self.parts[0]
-        return part.log_density(x) - (log1mexp(_anywhere(part, ZERO)) if self.support.is_discrete else 0.0)
+    def _own_zero(self, x: Node) -> Node:
+        return _anywhere(self.parts[0], broadcast_to(ZERO, x.shape))
 
-    def _zero(self, log_p: Node, log_rest: Node) -> Node:
-        return log_p
+    def _shares(self, x: Node) -> tuple[Node, Node]:
+        """The logs of the probability of zero, and of the factor on the distribution everywhere else."""
+        log_p, log_rest = log_both(self.arguments["p"].node)
+        return log_p, log_rest - log1mexp(self._own_zero(x)) if self.support.is_discrete else log_rest
 
     def outcome_requirements(self, x: Node) -> Iterator[Requirement]:
         for item in self.parts[0].outcome_requirements(x):
             yield Requirement(where(x, item.holds, 1.0), x, None, item.rule)
 
     def log_density(self, x: Node) -> Node:
-        log_p, log_rest = log_both(self.arguments["p"].node)
-        return where(x, log_rest + self._rest(x), self._zero(log_p, log_rest))
+        zero, factor = self._shares(x)
+        return where(x, factor + self.parts[0].log_density(x), zero)
+
+    def _log_tail(self, x: Node) -> Node:
+        """The probability of the side of x that zero is not on."""
+        return self._shares(x)[1] + where(x < 0.0, self.parts[0].log_cdf(x), self.parts[0].log_sf(x))
+
+    def log_cdf(self, x: Node) -> Node:
+        return where(x < 0.0, self._log_tail(x), log1mexp(self._log_tail(x)))
+
+    def log_sf(self, x: Node) -> Node:
+        return where(x < 0.0, log1mexp(self._log_tail(x)), self._log_tail(x))
+
+    def before(self, x: Node) -> Node:
+        return where(x, super().before(x), JUST_BELOW_ZERO)
 
 
 @dataclass(frozen=True)
 class ZeroInflated(Hurdle):
     """Zero with probability `p`, and otherwise the distribution, which may give zeros too."""
 
-    def _rest(self, x: Node) -> Node:
-        return self.parts[0].log_density(x)
-
-    def _zero(self, log_p: Node, log_rest: Node) -> Node:
-        return logaddexp(log_p, log_rest + _anywhere(self.parts[0], ZERO)) if self.support.is_discrete else log_p
+    def _shares(self, x: Node) -> tuple[Node, Node]:
+        log_p, log_rest = log_both(self.arguments["p"].node)
+        return logaddexp(log_p, log_rest + self._own_zero(x)) if self.support.is_discrete else log_p, log_rest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,20 @@ MAX_EVALUATIONS = 50_000
 UNROLLED_POWERS = frozenset(range(1, 17))
 
 
+type Scope = Mapping[str, Node | Passed]
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An argument of a user's function, which selects as it would where it was written. A column of labels has no
+    `node`, as it may not hold numbers.
+    """
+
+    expression: Expression
+    scope: Scope
+    node: Node | None
+
+
 class Evaluator:
     """`nodes` holds what names stand for. Data is added to it on first use."""
 
@@ -42,7 +57,7 @@ class Evaluator:
         self.nodes: dict[str, Node] = {}
         self._pickers: dict[str, Picker] = {}
         self.checks = Checks(model, dimensions)
-        self._local: dict[str, Node] = {}
+        self._local: Scope = {}
         self._depth = self._count = 0
 
     def node(self, expression: Expression) -> Node:
@@ -78,8 +93,11 @@ class Evaluator:
             raise ModelError("a number is needed here.")
 
     def named(self, name: str) -> Node:
-        if name in self._local:
-            return self._local[name]
+        if isinstance(local := self._local.get(name), Passed):
+            with self.scope(local.scope):
+                return local.node or self.node(local.expression)
+        if local:
+            return local
         if name not in self.nodes and name in self.model.data:
             shape = self.dimensions.shape(self.model.data[name].dimensions)
             self.nodes[name] = data(self.dimensions.column(name).numbers(), shape)
@@ -154,7 +172,7 @@ class Evaluator:
         return self.picker(item) or self.positions(item)
 
     def positions(self, item: Expression) -> Node:
-        node, columns = self.node(item), self.checks.columns_in(item)
+        node, columns = self.node(item), self.columns_in(item)
         if self.is_truth(item):
             raise item.place.error("a condition cannot select elements. Multiply by it, or use `where`.")
         if node.value is not None and columns and node.shape:
@@ -166,9 +184,23 @@ class Evaluator:
             raise self.checks.refuse(node, node >= 0.0, item, "a position that comes from data counts from 0")
         return node
 
+    def passed(self, item: Expression) -> Passed | None:
+        local = self._local.get(item.name) if isinstance(item, syntax.Name) else None
+        return local if isinstance(local, Passed) else None
+
+    def columns_in(self, item: Expression) -> list[str]:
+        columns = self.checks.columns_in(item)
+        for passed in filter(None, map(self.passed, {name.name: name for name in item.names()}.values())):
+            with self.scope(passed.scope):
+                columns = columns or self.columns_in(passed.expression)
+        return columns
+
     def is_truth(self, item: Expression) -> bool:
         while isinstance(item, syntax.Index) or (isinstance(item, syntax.Name) and item.name in self.model.definitions):
             item = item.target if isinstance(item, syntax.Index) else self.model.definitions[item.name].value
+        if passed := self.passed(item):
+            with self.scope(passed.scope):
+                return self.is_truth(passed.expression)
         if isinstance(item, syntax.List):
             return any(map(self.is_truth, item.items))
         is_condition = isinstance(item, syntax.Binary) and item.operator[0] in "<>=!&|"
@@ -176,6 +208,9 @@ class Evaluator:
 
     def picker(self, item: Expression) -> Picker | None:
         """A column that picks from a dimension, or a selection from one, such as `state[county]`."""
+        if passed := self.passed(item):
+            with self.scope(passed.scope):
+                return self.picker(passed.expression)
         if isinstance(item, syntax.Index) and (whole := self.picker(item.target)):
             with located(item.place):
                 part = select(whole.positions, list(map(self.selector, item.items)), self.dimensions)
@@ -199,14 +234,17 @@ class Evaluator:
         return int(node.value)
 
     def axis(self, expression: Expression) -> Axis:
-        if isinstance(expression, syntax.Name) and expression.name in self.model.dimension_names:
+        if isinstance(expression, syntax.Name) and expression.name in {*self.model.dimension_names} - {*self._local}:
             return self.dimensions.get(expression).axis
         return self.dimensions.unnamed(self.integer(expression))
 
     def call(self, call: syntax.Call) -> Node:
         arguments, name = calls.match_arguments(call, self.model.functions), call.function
         if name in self.model.functions:
-            return self.invoke(name, *map(self.node, arguments.values()))
+            passed = [
+                Passed(item, self._local, None if self.picker(item) else self.node(item)) for item in arguments.values()
+            ]
+            return self.invoke(name, *passed)
         if name in ELEMENTWISE:
             self.checks.branches += name == "where"
             nodes = self.operands(list(arguments.values()))
@@ -243,13 +281,13 @@ class Evaluator:
             else self.node(expression)
         )
 
-    def invoke(self, name: str, *arguments: Node) -> Node:
+    def invoke(self, name: str, *arguments: Node | Passed) -> Node:
         function = self.model.functions[name]
         with self.scope(dict(zip(function.parameters, arguments, strict=True))):
             return self.node(function.value)
 
     @contextmanager
-    def scope(self, names: dict[str, Node]) -> Iterator[None]:
+    def scope(self, names: Scope) -> Iterator[None]:
         """These names hide the model's own."""
         outer, self._local = self._local, names
         yield

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -13,7 +13,7 @@ import numpy as np
 from filbert.core.errors import ModelError
 from filbert.graph.elementwise import apply, log1mexp, where
 from filbert.graph.node import Axis, Node, Shape, constant
-from filbert.graph.structure import broadcast_to
+from filbert.graph.structure import broadcast_to, total
 from filbert.models.distributions.base import Distribution, Domain
 from filbert.models.distributions.stable import LOG_TWO
 from filbert.models.shapes import common_shape, describe_shape
@@ -47,6 +47,15 @@ class Requirement:
     subject: Node
     expression: Expression | None
     rule: str
+
+
+def guarded(values: Node, conditions: Iterable[Node]) -> Node:
+    """−∞ wherever a condition fails. A condition may have the axes of one outcome too, or be about all."""
+    for condition in conditions:
+        rank = len(values.shape) if condition.lengths[: len(values.shape)] == values.lengths else 0
+        failures = total(1.0 - condition, range(rank, len(condition.shape)))
+        values = where(broadcast_to(failures, values.shape), -math.inf, values)
+    return values
 
 
 @dataclass(frozen=True)
@@ -109,8 +118,12 @@ class Law(ABC):
     def bounds(self) -> Bounds:
         raise ModelError(f"{self.name} is for observations. It cannot declare a parameter.")
 
+    def fixed_transform(self) -> Transform | None:
+        """For a support that bounds do not describe."""
+        return None
+
     def transform(self) -> Transform:
-        return Interval(self.bounds())
+        return self.fixed_transform() or Interval(self.bounds())
 
     def before(self, x: Node) -> Node:
         """A point whose CDF is the probability of being below x."""
@@ -149,11 +162,12 @@ class Plain(Law):
         self.batch(shape)
         for name, item in self.arguments.items():
             own = item.node.shape[len(item.batch) :]
-            is_free = self.support.rank and item.domain.rank == 1  # a scalar then stands for every element
+            # A scalar then stands for every element.
+            is_free = self.support.rank and item.domain.rank == 1 and item.domain is not Domain.SIMPLEX
             if (len(own) < item.domain.rank and not is_free) or (item.domain.rank == 2 and item.batch):
                 raise item.expression.place.error(f"the `{name}` of {self.name} must be {item.domain.words}.")
             for axis in own if self.support.rank and item.domain is not Domain.ENDS else ():
-                stretches = item.domain.rank == 1 and axis.length == 1
+                stretches = is_free and axis.length == 1
                 if (axis.length != shape[-1].length and not stretches) or not common_shape([(axis,), shape[-1:]]):
                     raise item.expression.place.error(
                         f"`{name}` is {describe_shape(own)}, for outcomes of {describe_shape(shape[-1:])}."
@@ -163,8 +177,8 @@ class Plain(Law):
     def bounds(self) -> Bounds:
         return self.base.bounds()
 
-    def transform(self) -> Transform:
-        return self.family.transform or super().transform()
+    def fixed_transform(self) -> Transform | None:
+        return self.family.transform
 
     def argument_requirements(self) -> Iterator[Requirement]:
         yield from super().argument_requirements()
@@ -219,7 +233,7 @@ class Truncated(Law):
                 cut.value is not None and limit is not None and np.all(sign * cut.value <= sign * limit)
             ):
                 cuts.append(None)
-            elif cut.value is not None and not cut.value.any():
+            elif cut.value is not None and not cut.value.any() and limit is not None and np.all(sign * limit <= 0):
                 cuts.append(constant(0))  # so that the compiler knows the parameter's logarithm and sign
             else:
                 cuts.append(cut if own is None else apply(inward, cut, own))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from filbert.core.errors import ModelError
-from filbert.graph.node import Axis, Node, lengths
+from filbert.graph.node import Axis, Node, data, lengths
 from filbert.graph.structure import broadcast_to
 from filbert.models import calls, syntax
-from filbert.models.checks import guarded, located
-from filbert.models.composites import COMPOSITES, entry
+from filbert.models.checks import located
+from filbert.models.composites import COMPOSITES, Censored, Hurdle, entry
 from filbert.models.distributions.base import Domain
-from filbert.models.law import Argument, Law, Plain, Truncated
+from filbert.models.distributions.discrete import Categories, OrderedLogistic
+from filbert.models.law import Argument, Law, Plain, Truncated, guarded
 from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import Expression
 
@@ -79,7 +80,15 @@ def _composite(evaluator: Evaluator, name: str, given: dict[str, Expression]) ->
         raise ModelError(f"{name} takes a proper distribution{' of single numbers' * (name != 'Mixture')}.")
     if len({(part.support.is_discrete, part.support.rank) for part in parts}) > 1:
         raise ModelError("components must be all discrete or all continuous. For extra zeros, use `Hurdle`.")
+    if parts[0].support.rank and len({part.support for part in parts}) > 1:
+        raise ModelError(f"the outcome of each component must be {parts[0].support.words}, as the first's is.")
+    if issubclass(kind, Hurdle) and parts[0].support.is_discrete and _is_censored(parts[0]):
+        raise ModelError(f"for counts, `Censored` goes outside: `Censored({name}(…), right=…)`.")
     return kind(name, arguments, parts=tuple(parts))
+
+
+def _is_censored(law: Law) -> bool:
+    return isinstance(law, Censored) or any(map(_is_censored, law.parts))
 
 
 def _components(evaluator: Evaluator, expression: Expression, weights: Argument) -> list[Law]:
@@ -107,9 +116,30 @@ def _component(law: Law, axis: Axis, number: int) -> Law:
     return replace(law, arguments=arguments, parts=tuple(_component(part, axis, number) for part in law.parts))
 
 
+def categories(evaluator: Evaluator, left: syntax.Expression, law: Law) -> Node | None:
+    """The positions of a column of labels, if it is the outcome of a distribution over categories."""
+    while law.parts:
+        law = law.parts[0]
+    if not isinstance(law, Plain) or not issubclass(law.family, Categories) or not (picker := evaluator.picker(left)):
+        return None
+    dimension, entries = evaluator.dimensions.get(str(picker.axis.name)), list(law.arguments.values())[-1].node
+    if law.family is OrderedLogistic:
+        is_text = dimension.labels is not None and dimension.labels.dtype.kind == "O"
+        if is_text and not dimension.has_given_order and evaluator.dimensions.column(picker.name).categories is None:
+            raise ModelError(
+                f"the categories of `{picker.name}` have no order. Give it with `dim {picker.axis.name} = [...]`."
+            )
+    else:
+        common_shape([entries.shape[-1:], (picker.axis,)])
+    if entries.shape and (count := entries.lengths[-1] + (law.family is OrderedLogistic)) != picker.axis.length:
+        raise ModelError(f"this {law.name} has {count} categories, but `{picker.axis.name}` has {picker.axis.length}.")
+    return data(np.asarray(picker.positions.value), picker.positions.shape)
+
+
 def probability(evaluator: Evaluator, function: str, distribution: Expression, outcome: Expression) -> Node:
     """`logpdf`, `logcdf` or `logsf`."""
-    law, x = read_law(evaluator, distribution), evaluator.node(outcome)
+    law = read_law(evaluator, distribution)
+    x = categories(evaluator, outcome, law) or evaluator.node(outcome)
     own = x.shape[len(law.batch(x.shape)) :]
     batch = common_shape([law.batch(x.shape), *(argument.batch for _, argument in law.all_arguments())])
     law, x = law.over(batch + own), broadcast_to(x, batch + own)

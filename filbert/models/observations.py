@@ -10,17 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from filbert.core.errors import DataError, ModelError
+from filbert.core.errors import DataError
 from filbert.graph.elementwise import where
 from filbert.graph.node import Axis, Node, data
 from filbert.graph.structure import broadcast_to, move, total
 from filbert.models import syntax
-from filbert.models.checks import guarded
-from filbert.models.distributions.discrete import Categories, OrderedLogistic
 from filbert.models.expressions import Evaluator
 from filbert.models.functions import ELEMENTWISE
-from filbert.models.law import Law, Plain, Requirement
-from filbert.models.law_calls import fitted, read_statement
+from filbert.models.law import Requirement, guarded
+from filbert.models.law_calls import categories, fitted, read_statement
 from filbert.models.shapes import common_shape, describe_shape
 
 
@@ -64,23 +62,22 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
     law, options = read_statement(evaluator, statement.distribution)
     if "ordered" in options:
         raise options["ordered"].place.error("`ordered` is for parameters.")
-    value, present = _categories(evaluator, statement.left, law), None
+    value, present = categories(evaluator, statement.left, law), None
     if value is None:
         value, present = _outcome(evaluator, statement.left, may_miss=not law.support.rank)
     law, batch = fitted(law, value.shape), law.batch(value.shape)
-    outcome = [
-        replace(item, holds=where(present, item.holds, 1.0)) if present else item
-        for item in law.outcome_requirements(value)
-    ]
-    requirements, pointwise = [*law.argument_requirements(), *outcome], broadcast_to(law.log_density(value), batch)
+    outcome = [_only_where(present, item) for item in law.outcome_requirements(value)]
+    requirements, pointwise = [*law.argument_requirements()], broadcast_to(law.log_density(value), batch)
     if "weight" in options:
         weight = evaluator.node(options["weight"])
         evaluator.checks.require_finite(weight, options["weight"])
         if not weight.is_known or len(common_shape([weight.shape, batch])) > len(batch) or weight.size > pointwise.size:
             raise options["weight"].place.error(f"`weight` is data that fits {describe_shape(batch)}.")
         requirements.append(Requirement(weight >= 0.0, weight, options["weight"], "`weight` must be zero or more"))
-        pointwise = where(broadcast_to(weight, batch), broadcast_to(weight, batch) * pointwise, 0.0)
-    conditions = tuple(evaluator.checks.unsettled(requirements, statement.left))
+        weight = broadcast_to(weight, batch)
+        pointwise = where(weight, weight * pointwise, 0.0)
+        outcome = [item if item.holds.is_known or law.support.rank else _only_where(weight, item) for item in outcome]
+    conditions = tuple(evaluator.checks.unsettled([*requirements, *outcome], statement.left))
     for axis in batch[:1]:
         axis.holds_rows = True
     if present is None:
@@ -91,24 +88,8 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
     return Observation(term, move(value, kept, rows), move(pointwise, kept, rows), kept)
 
 
-def _categories(evaluator: Evaluator, left: syntax.Expression, law: Law) -> Node | None:
-    """The positions of a column of labels, if it is the outcome of a distribution over categories."""
-    while law.parts:
-        law = law.parts[0]
-    if not isinstance(law, Plain) or not issubclass(law.family, Categories) or not (picker := evaluator.picker(left)):
-        return None
-    dimension, entries = evaluator.dimensions.get(str(picker.axis.name)), list(law.arguments.values())[-1].node
-    if law.family is OrderedLogistic:
-        is_text = dimension.labels is not None and dimension.labels.dtype.kind == "O"
-        if is_text and not dimension.has_given_order and evaluator.dimensions.column(picker.name).categories is None:
-            raise ModelError(
-                f"the categories of `{picker.name}` have no order. Give it with `dim {picker.axis.name} = [...]`."
-            )
-    else:
-        common_shape([entries.shape[-1:], (picker.axis,)])
-    if entries.shape and (count := entries.lengths[-1] + (law.family is OrderedLogistic)) != picker.axis.length:
-        raise ModelError(f"this {law.name} has {count} categories, but `{picker.axis.name}` has {picker.axis.length}.")
-    return data(np.asarray(picker.positions.value), picker.positions.shape)
+def _only_where(counts: Node | None, requirement: Requirement) -> Requirement:
+    return replace(requirement, holds=where(counts, requirement.holds, 1.0)) if counts else requirement
 
 
 def _outcome(evaluator: Evaluator, left: syntax.Expression, may_miss: bool) -> tuple[Node, Node | None]:

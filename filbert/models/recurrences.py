@@ -1,14 +1,14 @@
 """`scan` and `ode`, which apply a function of the model over and over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from filbert.core.errors import LimitError, ModelError
-from filbert.graph.node import Node, Shape, data, lengths
+from filbert.graph.node import Axis, Node, Shape, data, lengths
 from filbert.graph.routines import ode as odes
 from filbert.graph.routines import scan as scans
-from filbert.graph.routines.formula import elements, scalarise, variable
+from filbert.graph.routines.formula import dependents, elements, scalarise, variable
 from filbert.graph.structure import broadcast_to, move, positions_of
 from filbert.models.data.dimensions import Dimensions
 from filbert.models.shapes import common_shape, describe_shape, require_size
@@ -17,6 +17,7 @@ type Body = Callable[..., Node]
 
 MAX_STATE = 200  # numbers in a state, or in one step's inputs
 MAX_ODE_STEPS = 1_000_000
+JUMPS = "less", "less_equal", "floor"
 
 
 def _variables(shape: Shape) -> tuple[Node, list[Node]]:
@@ -75,4 +76,25 @@ def ode(
         raise ModelError(f"the tolerances of `ode` must be positive, and `max_steps` from 1 to {MAX_ODE_STEPS:,}.")
     (time, (now,)), (state, states) = variables = _variables(()), _variables(init.shape)
     rates = scalarise(_like_state(body(time, state), state), dict(variables))
-    return odes.solve(rates, now, states, elements(init), controls, (*times.shape, *init.shape))
+    shape = (*times.shape, *init.shape)
+    if switches := [at for at in _switches(rates, now, states) if values[1] < at < values[0][-1]]:
+        stops = np.union1d(values[0], switches)
+        controls[0] = data(stops, (Axis(len(stops)),))
+        solution = odes.solve(rates, now, states, elements(init), controls, (*controls[0].shape, *init.shape))
+        return move(solution, positions_of(solution)[np.searchsorted(stops, values[0])], shape)
+    return odes.solve(rates, now, states, elements(init), controls, shape)
+
+
+def _switches(rates: Sequence[Node], time: Node, states: Sequence[Node]) -> Iterator[float]:
+    """The times at which the rates may jump. The solver must stop at each, or it could step over a whole dose. Any
+    other jump would be missing from the gradient.
+    """
+    for node in dependents(rates, [time, *states]):
+        if node.detail in JUMPS:
+            others = [operand for operand in node.operands if operand is not time]
+            if len(node.operands) != 2 or len(others) != 1 or others[0].value is None:
+                raise ModelError(
+                    "the function of `ode` may switch only where the time is compared with data, as in `t > 5`. "
+                    "For a switch that depends on a parameter or the state, use `sigmoid`, `minimum` or `maximum`."
+                )
+            yield float(others[0].value)

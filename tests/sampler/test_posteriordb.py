@@ -27,11 +27,6 @@ ON_THE_CPU = (
 SLOW_SECONDS = 900
 
 
-def require_model(posterior):
-    if not posteriordb.has_model(posterior):
-        pytest.skip(f"{posterior} has no model.")
-
-
 def assert_agrees(posterior, device, draws):
     run, parameters = suite_filbert.sampler(posterior, device=device)
     variables, facts = timing.timed(run, parameters, seed=1, draws=draws)
@@ -47,7 +42,6 @@ def test_a_posterior_agrees_with_its_reference(device, posterior):
 
 @pytest.mark.parametrize("posterior", ON_THE_CPU)
 def test_a_costlier_posterior_agrees_with_its_reference(posterior):
-    require_model(posterior)
     assert_agrees(posterior, "cpu", 2500)
 
 
@@ -58,7 +52,6 @@ def test_radon_agrees_with_nutpie_through_vulkan(vulkan):
 
 @pytest.mark.parametrize("posterior", posteriordb.HARD)
 def test_a_hard_posterior_has_the_density_and_gradient_of_pymc(posterior):
-    require_model(posterior)
     assert suite_filbert.density_error(posterior, device="cpu") <= suite_filbert.DENSITY_TOLERANCE
 
 

@@ -35,11 +35,3 @@ def assert_mean(values, truth, label=""):
 def assert_quantiles(values, quantile, levels=(0.1, 0.5, 0.9)):
     for level in levels:
         assert_mean(np.asarray(values) <= quantile(level), level, f"the share below the {level} quantile")
-
-
-def assert_agrees(draws, reference, label=""):
-    """posteriordb's rule: the mean and the standard deviation agree within the errors of both runs."""
-    draws, reference = np.asarray(draws), np.asarray(reference)
-    for name, statistic in ("mean", np.mean), ("sd", np.std):
-        error = np.hypot(standard_error(draws, name), standard_error(reference, name))
-        assert abs(statistic(draws) - statistic(reference)) <= Z * error, f"the {name} of {label}"

@@ -29,7 +29,7 @@ def variable(shape: Shape = ()) -> Node:
     return Node(Kind.VARIABLE, shape)
 
 
-def _dependents(roots: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
+def dependents(roots: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
     """The nodes below the roots that depend on the variables, each after its operands."""
     found = dict.fromkeys(variables)
     for node in in_order(roots, lambda node: () if node.is_known else node.operands):
@@ -49,7 +49,7 @@ class Formula:
     @classmethod
     def of(cls, results: Sequence[Node], variables: Sequence[Node]) -> tuple[Formula, list[Node]]:
         """The formula, and its further inputs: the largest parts that do not depend on the variables."""
-        inner = _dependents(results, variables)
+        inner = dependents(results, variables)
         own = {*variables, *inner}
         outer = dict.fromkeys(
             item for item in (*(part for node in inner for part in node.operands), *results) if item not in own
@@ -108,7 +108,7 @@ def scalarise(root: Node, variables: Mapping[Node, Sequence[Node]]) -> list[Node
             )
         return arrays[node]
 
-    for node in _dependents([root], list(variables)):
+    for node in dependents([root], list(variables)):
         arrays[node] = np.array(_elementwise(node, array), object).reshape(lengths(node.shape))
     return list(array(root).flat)
 

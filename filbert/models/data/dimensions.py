@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from filbert.core.errors import DataError, LimitError
+from filbert.core.errors import DataError
 from filbert.graph.node import Axis, Shape
-from filbert.kernel.device import MAX_ELEMENTS
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.inputs import Inputs
 from filbert.models.data.joins import Dimension, by_group, by_index, by_position, find_labels
 from filbert.models.model import Model
+from filbert.models.shapes import require_size
 from filbert.models.syntax import Data, Expression, Name, Number
 
 
@@ -213,9 +213,3 @@ class Dimensions:
         if dimension.labels is None or (is_aligned and column.name != name):
             return by_index(column, axis, dimension)
         return by_position(column, axis, dimension)
-
-
-def require_size(shape: Shape) -> None:
-    size = np.prod([float(axis.length) for axis in shape])
-    if size > MAX_ELEMENTS:
-        raise LimitError(f"An array of {size:,.0f} elements exceeds the limit of {MAX_ELEMENTS:,}.")

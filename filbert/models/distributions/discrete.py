@@ -66,7 +66,7 @@ class Bernoulli(Distribution):
 
     def log_density(self, x: Node) -> Node:
         if logit := operand_of(self.p, "sigmoid"):
-            return -softplus((1.0 - 2.0 * x) * logit)
+            return BernoulliLogit(logit).log_density(x)
         return where(x, *log_both(self.p))
 
     def log_cdf(self, x: Node) -> Node:
