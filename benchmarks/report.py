@@ -53,7 +53,7 @@ def table(results):
             if item["seeds"] == 1
             else " (2 seeds)" * (item["seeds"] == 2)
         )
-        rows.append([f"**{workload}: {lead[workload]:.1f}×**" if is_ours else "", sampler + note, *cells])
+        rows.append([f"**{workload}: {times(lead[workload])}**" if is_ours else "", sampler + note, *cells])
     closing = (
         f"\nThe geometric mean of Filbert's lead over the best peer is {geometric_mean(lead.values()):.1f}×.\n"
         if lead
@@ -71,7 +71,7 @@ def chart(machines):
     )
     for panel, machine in zip(panels[0], machines, strict=True):
         lead = leads(machine["results"])
-        panel.bar_label(panel.barh(list(lead), list(lead.values()), color="#9a6324"), fmt="{:.1f}×", padding=3)
+        panel.bar_label(panel.barh(list(lead), list(lead.values()), color="#9a6324"), fmt=times, padding=3)
         panel.axvline(1, color="black", linewidth=1)
         panel.set(title=machine["hardware"], xlabel="Filbert's ESS/s over the best peer's")
         panel.margins(x=0.15)

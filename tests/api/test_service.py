@@ -62,7 +62,7 @@ def test_a_request_gives_the_librarys_trace(client, device, accept):
     [
         ({"model": "mu ~ Nromal(0, 1)"}, 422, "Did you mean `Normal`", {"error": "ModelError", "line": 1, "column": 6}),
         ({"model": "x ~ Normal(0, \ud800)"}, 422, "", {}),
-        ({"data": {"y": [1, None]}}, 422, "`y` is missing in row 1", {"error": "DataError"}),
+        ({"data": {"y": [None, None]}}, 422, "`y` is missing in every row", {"error": "DataError"}),
         ({"data": "/etc/passwd"}, 422, "`data`", {"field": "data"}),
         ({"draws": 0}, 422, "`draws`", {"field": "draws"}),
         ({"drwas": 1}, 422, "`drwas`", {"field": "drwas"}),

@@ -288,7 +288,7 @@ def test_work_that_lavapipe_would_cut_is_split_or_refused(lavapipe):
         filbert.leapfrog(model, rows, [0.01], [1.0], 1e-4, 600, device=name) for name in ("cpu", lavapipe.info.id)
     )
     np.testing.assert_allclose(there.log_density, here.log_density, rtol=1e-13)
-    wide = "data y[row, column]\nmu ~ Normal(0, 1)\ny ~ Normal(mu, 1)"
+    wide = "data y[row, column]\nmu[row] ~ Normal(0, 1)\ny ~ Normal(mu[:, None], 1)"
     for tree in "host", "device":
         with pytest.raises(filbert.LoopLimitError):
             sample(wide, {"y": np.zeros((2, 70_000))}, tree=tree, schedule="group", **options)
