@@ -24,6 +24,10 @@ def number(name, value):
     return f"{value:.3f}" if name == "r_hat" else f"{float(f'{value:.3g}'):,.10g}"
 
 
+def times(ratio):
+    return f"{ratio:.{1 if ratio >= 0.1 else 2}f}×"
+
+
 def leads(results):
     """For each workload, Filbert's ESS/s over the best peer's."""
     speeds = [(item["workload"], item["sampler"], item["ess_per_second"]) for item in results if "failure" not in item]
