@@ -47,6 +47,13 @@ class Mixture(Law):
     have them on their last axis.
     """
 
+    @property
+    def support(self) -> Domain:
+        first = self.parts[0].support
+        if all(part.support is first for part in self.parts):
+            return first
+        return Domain.COUNT if first.is_discrete else Domain.REAL
+
     def _mixed(self, of: Callable[[Law], Node]) -> Node:
         weights = log(self.arguments["weights"].node)
         return functools.reduce(logaddexp, (entry(weights, at) + of(part) for at, part in enumerate(self.parts)))
@@ -140,6 +147,12 @@ class Censored(Law):
         yield self.requiring(kinds <= 1.0, x, "be censored in only one way")
         if "until" in self.arguments:
             yield self.requiring(x <= self.arguments["until"].node, x, "not be above `until`")
+        # A censored outcome may lie on the edge of the support, or beyond a bound that the arguments set.
+        domain = Domain.NON_NEGATIVE if self.support is Domain.POSITIVE else self.support
+        yield from (self.requiring(holds, x, f"be {domain.words}") for holds in domain.conditions(x))
+        left = self._flags(x).get("left")
+        if left and domain is Domain.NON_NEGATIVE and not self.parts[0].parts:
+            yield self.requiring(where(left, x > 0.0, 1.0), x, "be positive where it is censored on the left")
         for item in self.parts[0].outcome_requirements(x):
             yield Requirement(where(kinds, 1.0, item.holds), x, None, item.rule)
 

@@ -67,6 +67,30 @@ def test_censored_counts_with_extra_zeros(form, side):
     assert density(text, 2, y=COUNTS, c=[0, 1, 1, 1]) == pytest.approx(truth)
 
 
+@pytest.mark.parametrize(
+    ("distribution", "side", "y", "message"),
+    [
+        ("Weibull(m, 1)", "right", -3, "zero or more"),
+        ("Weibull(m, 1)", "left", 0, "censored on the left"),
+        ("Poisson(m)", "right", 1.5, "a whole number"),
+    ],
+)
+def test_an_impossible_censored_outcome_is_named(distribution, side, y, message):
+    with pytest.raises(filbert.DataError, match=f"{message}.* row 1"):
+        density(f"data y[row], c[row]\ny ~ Censored({distribution}, {side}=c)", 2, y=[1, y], c=[0, 1])
+
+
+@pytest.mark.parametrize(("side", "probability"), [("left", 0.3), ("right", 1)])
+def test_a_continuous_hurdle_censored_at_zero(side, probability):
+    text = f"data y[row], c[row]\ny ~ Censored(Hurdle(0.3, Gamma(m, 1)), {side}=c)"
+    assert density(text, 2, y=[0], c=[1]) == pytest.approx(np.log(probability))
+
+
+def test_a_censored_mixture_has_the_support_of_all_its_components():
+    text = "data y[row], c[row]\ny ~ Censored(Mixture([0.5, 0.5], [Exponential(m), Normal(0, 1)]), left=c)"
+    assert density(text, 2, y=[-1], c=[1]) == pytest.approx(np.log(0.5 * stats.norm.cdf(-1)))
+
+
 def test_extra_zeros_among_categories_that_differ_by_row():
     text = "data y[row], p[row, k]\ny ~ ZeroInflated(m, Categorical(p))"
     truth = np.log([0.3 + 0.7 * 0.2, 0.7 * 0.1, 0.7 * 0.1]).sum()
