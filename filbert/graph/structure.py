@@ -174,3 +174,8 @@ def vecmat(matrix: Node, vector: Node) -> Node:
     """The adjoint of a MATVEC node."""
     factor, rest = scalar_factor(vector)
     return factor * make(Kind.VECMAT, matrix.shape[1:], (matrix, rest), matrix.lengths[1], lambda a, v: v @ a)
+
+
+def increments(x: Node) -> Node:
+    """The inverse of a running sum along the last axis: the first element, and then each less the one before."""
+    return x - move(x, np.where(np.arange(x.lengths[-1]), positions_of(x) - 1, -1), x.shape)

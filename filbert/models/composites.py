@@ -111,10 +111,12 @@ class Hurdle(Law):
         return self._shares(x)[1] + where(x < 0.0, self.parts[0].log_cdf(x), self.parts[0].log_sf(x))
 
     def log_cdf(self, x: Node) -> Node:
-        return where(x < 0.0, self._log_tail(x), log1mexp(self._log_tail(x)))
+        tail = self._log_tail(x)
+        return where(x < 0.0, tail, log1mexp(tail))
 
     def log_sf(self, x: Node) -> Node:
-        return where(x < 0.0, log1mexp(self._log_tail(x)), self._log_tail(x))
+        tail = self._log_tail(x)
+        return where(x < 0.0, log1mexp(tail), tail)
 
     def before(self, x: Node) -> Node:
         return where(x, super().before(x), JUST_BELOW_ZERO)

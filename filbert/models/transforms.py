@@ -11,7 +11,7 @@ from filbert.core.errors import ModelError
 from filbert.graph.elementwise import apply, exp, log, softplus, square, where
 from filbert.graph.node import Axis, Node, Shape, constant, data
 from filbert.graph.routines.along import cumsum, log_softmax, spread
-from filbert.graph.structure import broadcast_to, move, positions_of, total
+from filbert.graph.structure import broadcast_to, increments, move, positions_of, total
 
 type Bounds = tuple[Node | None, Node | None]
 
@@ -79,7 +79,7 @@ class Ordered(Transform):
             if upper is None
             else Interval(self.bounds).unconstrain(value, free_shape) * (1.0 if lower else -1.0)
         )
-        gaps = rising - move(rising, np.where(np.arange(value.lengths[-1]), positions_of(value) - 1, -1), value.shape)
+        gaps = increments(rising)
         return where(self._is_gap(value.shape), log(gaps), gaps)
 
 

@@ -10,7 +10,7 @@ from filbert.graph.elementwise import apply, log, square
 from filbert.graph.node import Node, data
 from filbert.graph.routines.along import spread
 from filbert.graph.routines.linear import cholesky, diagonal, solve
-from filbert.graph.structure import broadcast_to, move, positions_of, take, total
+from filbert.graph.structure import broadcast_to, increments, take, total
 from filbert.models import transforms
 from filbert.models.distributions.base import Count, Distribution, Domain, Positive, Real, Simplex, Vector
 from filbert.models.distributions.real import Normal
@@ -126,10 +126,7 @@ class GaussianRandomWalk(Distribution):
     sigma: Positive
 
     def log_density(self, x: Node) -> Node:
-        before = np.where(np.arange(x.lengths[-1]), positions_of(x) - 1, -1)
-        return _summed(
-            Normal(_repeated(self.mu, x), _repeated(self.sigma, x)).log_density(x - move(x, before, x.shape))
-        )
+        return _summed(Normal(_repeated(self.mu, x), _repeated(self.sigma, x)).log_density(increments(x)))
 
 
 @dataclass(frozen=True)
