@@ -95,6 +95,9 @@ def _run(posterior, seconds, stored):
     if posterior in posteriordb.WITH_REFERENCE:
         speed["worst_z"], speed["worst"] = acceptance.worst_difference(posterior, variables)
     yield {"speed": machine | speed | {"load_average": os.getloadavg()[0]}}
+    low_rank = partial(sample, adaptation="low_rank")
+    low_rank(seed=0, tune=10, draws=10, maxdepth=3)
+    yield {"low_rank_speed": timing.default_runs(low_rank, parameters)[2] | {"load_average": os.getloadavg()[0]}}
     if posterior in posteriordb.WITH_REFERENCE:
         return
     stored_draws = stored["draws"] if "summaries" in stored else 0
