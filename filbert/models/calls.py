@@ -14,7 +14,7 @@ from filbert.models.syntax import Call, Expression, Function, Keyword, suggestio
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "True": 1.0, "False": 0.0}
 PROBABILITIES = "logpdf", "logcdf", "logsf"
 BOUNDS = "lower", "upper"
-STATEMENT_OPTIONS = "ordered", "weight"  # of the distribution that follows `~`
+STATEMENT_OPTIONS = "ordered", "weight", "init"  # of the distribution that follows `~`
 # Their required arguments and their optional ones. `scan` takes any number of arrays.
 SPECIAL = {
     **dict.fromkeys(PROBABILITIES, (("distribution", "x"), ())),

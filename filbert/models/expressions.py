@@ -6,7 +6,7 @@ import functools
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,18 @@ class Evaluator:
                     )
                 case syntax.Call():
                     return self.call(expression)
+                case syntax.Block():
+                    return self.block(expression)
             raise ModelError("a number is needed here.")
+
+    def block(self, block: syntax.Block) -> Node:
+        with self.scope(self._local):
+            for step in block.steps:
+                self._local = {**self._local, step.name: self.hand_over(step.value)}
+            return self.node(block.value)
+
+    def hand_over(self, item: Expression) -> Passed:
+        return Passed(item, self._local, None if self.picker(item) else self.node(item))
 
     def named(self, name: str) -> Node:
         if isinstance(local := self._local.get(name), Passed):
@@ -214,7 +225,7 @@ class Evaluator:
         if isinstance(item, syntax.Index) and (whole := self.picker(item.target)):
             with located(item.place):
                 part = select(whole.positions, list(map(self.selector, item.items)), self.dimensions)
-            return Picker(whole.name, whole.axis, index_data(np.asarray(part.value), part.shape))
+            return replace(whole, positions=index_data(np.asarray(part.value), part.shape))
         declared = self.model.data.get(item.name) if isinstance(item, syntax.Name) else None
         if (
             declared is None
@@ -224,7 +235,8 @@ class Evaluator:
             return None
         if declared.name not in self._pickers:
             positions = index_data(self.dimensions.positions(declared.name), self.dimensions.shape(declared.dimensions))
-            self._pickers[declared.name] = Picker(declared.name, self.dimensions.get(target).axis, positions)
+            axis = self.dimensions.get(target).axis
+            self._pickers[declared.name] = Picker(declared.name, axis, positions, declared.base is not None)
         return self._pickers[declared.name]
 
     def integer(self, expression: Expression) -> int:
@@ -241,10 +253,7 @@ class Evaluator:
     def call(self, call: syntax.Call) -> Node:
         arguments, name = calls.match_arguments(call, self.model.functions), call.function
         if name in self.model.functions:
-            passed = [
-                Passed(item, self._local, None if self.picker(item) else self.node(item)) for item in arguments.values()
-            ]
-            return self.invoke(name, *passed)
+            return self.invoke(name, *map(self.hand_over, arguments.values()))
         if name in ELEMENTWISE:
             self.checks.branches += name == "where"
             nodes = self.operands(list(arguments.values()))
@@ -268,18 +277,19 @@ class Evaluator:
         raise ModelError(f"`{name}` is a distribution, not a value. It follows `~`, or goes into `logpdf`.")
 
     def read_as(self, annotation: Any, expression: Expression) -> Any:
+        if type(None) in (kinds := typing.get_args(annotation)):
+            annotation = kinds[0]
+        if annotation is Picker:
+            if picker := self.picker(expression):
+                return picker
+            raise expression.place.error("a column of labels, such as `data county[house] in place`, is needed here.")
         if typing.get_origin(annotation) is list:
             if not isinstance(expression, syntax.List):
                 raise expression.place.error("a list in brackets is needed here.")
             return [self.read_as(typing.get_args(annotation)[0], item) for item in expression.items]
-        kinds = typing.get_args(annotation) or [annotation]
-        return (
-            self.integer(expression)
-            if int in kinds
-            else self.axis(expression)
-            if Axis in kinds
-            else self.node(expression)
-        )
+        if annotation is int:
+            return self.integer(expression)
+        return self.axis(expression) if annotation is Axis else self.node(expression)
 
     def invoke(self, name: str, *arguments: Node | Passed) -> Node:
         function = self.model.functions[name]

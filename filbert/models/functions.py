@@ -1,7 +1,7 @@
 """The functions of the language. A parameter's annotation says how its argument is read.
 
 A `Node` is any expression, and an `int` a whole number that depends on no parameter. An `Axis` is a dimension's name
-or a size. A list of either is written in brackets. `dimensions` is not the user's to give.
+or a size, and a `Picker` a column of labels. A list is written in brackets. `dimensions` is not the user's to give.
 """
 
 import functools
@@ -12,10 +12,12 @@ import numpy as np
 
 from filbert.core.errors import ModelError
 from filbert.graph import structure
-from filbert.graph.elementwise import apply, exp, log, log1p, logaddexp, square, where
+from filbert.graph.elementwise import apply, exp, log, log1mexp, log1p, logaddexp, square, where
 from filbert.graph.node import Axis, Node, Shape, constant, data, lengths
 from filbert.graph.routines import along, linear
 from filbert.graph.structure import broadcast, broadcast_to, join, move, positions_of, total
+from filbert.models import special
+from filbert.models.selection import Picker
 from filbert.models.shapes import Axes, broadcast_together, common_shape, describe_shape, require_size
 
 type Function = Callable[..., Node]
@@ -34,9 +36,19 @@ ELEMENTWISE: dict[str, Function] = {
     "lgamma": _unary("lgamma"),
     "arccos": lambda x: apply("arccot", x / apply("sqrt", (1.0 - x) * (1.0 + x))),
     "arcsin": lambda x: apply("arctan", x / apply("sqrt", (1.0 - x) * (1.0 + x))),
+    "arctan2": special.arctan2,
+    "arccosh": lambda x: log1p((x - 1.0) + apply("sqrt", (x - 1.0) * (x + 1.0))),
+    "arcsinh": special.arcsinh,
+    "arctanh": lambda x: 0.5 * (log1p(x) - log1p(-x)),
     "ceil": lambda x: -apply("floor", -x),
     "clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
     "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "erfcx": special.erfcx,
+    "i0e": lambda x: exp(apply("scaled_bessel", apply("abs", x))),
+    "log1mexp": log1mexp,
+    "log_ndtr": _unary("normal_log_cdf"),
     "log10": lambda x: log(x) / math.log(10),
     "log2": lambda x: log(x) / math.log(2),
     "logaddexp": logaddexp,
@@ -44,6 +56,7 @@ ELEMENTWISE: dict[str, Function] = {
     "maximum": lambda a, b: apply("maximum", a, b),
     "minimum": lambda a, b: apply("minimum", a, b),
     "ndtr": lambda x: exp(apply("normal_log_cdf", x)),
+    "ndtri": special.ndtri,
     "sign": lambda x: (x > 0.0) - (x < 0.0),
     "sinh": lambda x: 0.5 * (apply("expm1", x) - apply("expm1", -x)),
     "tan": lambda x: apply("sin", x) / apply("cos", x),
@@ -97,14 +110,38 @@ def sd(x: Node, axis: int | None = None) -> Node:
     return apply("sqrt", var(x, axis))
 
 
+def _product(x: Node, add: Callable[[Node], Node]) -> Node:
+    zeros, safe = add(x.apply("equal", 0.0)), where(x, x, 1.0)
+    # With one zero, the product is linear in that element.
+    lone = where(zeros, where(zeros > 1.0, 0.0, add(where(x, 0.0, x))), 1.0)
+    return apply("power", -1.0, add(x < 0.0)) * lone * exp(add(log(apply("abs", safe))))
+
+
 @function
 def prod(x: Node, axis: int | None = None) -> Node:
     """The product."""
-    zeros, safe = sum_(x.apply("equal", 0.0), axis), where(x, x, 1.0)
-    sign = apply("power", -1.0, sum_(x < 0.0, axis))
-    # With one zero, the product is linear in that element.
-    lone = where(zeros, where(zeros > 1.0, 0.0, sum_(where(x, 0.0, x), axis)), 1.0)
-    return sign * lone * exp(sum_(log(apply("abs", safe)), axis))
+    return _product(x, lambda terms: sum_(terms, axis))
+
+
+@function
+def all_(x: Node, axis: int | None = None) -> Node:
+    """1 if no element is 0."""
+    return sum_(x.apply("equal", 0.0), axis).apply("equal", 0.0)
+
+
+@function
+def any_(x: Node, axis: int | None = None) -> Node:
+    """1 if some element is not 0."""
+    return sum_(x.apply("not_equal", 0.0), axis) > 0.0
+
+
+@function
+def sum_by(x: Node, group: Picker) -> Node:
+    """For each element of the dimension that the column `group` picks from, the sum of x over its rows."""
+    rows = group.positions
+    if lengths(common_shape([x.shape, rows.shape])) != rows.lengths:
+        raise ModelError(f"x is {describe_shape(x.shape)}, but `{group.name}` is {describe_shape(rows.shape)}.")
+    return structure.scatter(broadcast_to(x, rows.shape), rows, (group.axis,))
 
 
 @function
@@ -144,6 +181,12 @@ def cumsum(x: Node, axis: int | None = None) -> Node:
 
 
 @function
+def cumprod(x: Node, axis: int | None = None) -> Node:
+    """Running products."""
+    return _product(x, lambda terms: cumsum(terms, axis))
+
+
+@function
 def diff(dimensions: Axes, x: Node, axis: int = -1) -> Node:
     """Each element less the one before."""
     at = _axis(x, axis)
@@ -160,13 +203,24 @@ def reshape(dimensions: Axes, x: Node, shape: list[Axis]) -> Node:
     axes = tuple(axis if axis.length > 0 else dimensions.unnamed(max(x.size // known, 1)) for axis in shape)
     if math.prod(lengths(axes)) != x.size:
         raise ModelError(f"{describe_shape(x.shape)} has {x.size} elements, which do not fill {describe_shape(axes)}.")
-    return structure.reshape(x, axes)
+    return broadcast_to(x, axes) if lengths(axes) == x.lengths else structure.reshape(x, axes)
 
 
 @function
-def transpose(x: Node) -> Node:
-    """With the axes in reverse order."""
-    return structure.transpose(x, tuple(reversed(range(len(x.shape)))))
+def broadcast_to_(x: Node, shape: list[Axis]) -> Node:
+    """x repeated, along sizes or named dimensions."""
+    if lengths(whole := common_shape([_shape(*shape), x.shape])) != lengths(tuple(shape)):
+        raise ModelError(f"{describe_shape(x.shape)} is larger than {describe_shape(tuple(shape))}.")
+    return broadcast_to(x, whole)
+
+
+@function
+def transpose(x: Node, axes: list[int] | None = None) -> Node:
+    """With the axes in reverse order, or in the order of the list `axes`."""
+    order = tuple(reversed(range(len(x.shape))) if axes is None else (_axis(x, at) for at in axes))
+    if sorted(order) != list(range(len(x.shape))):
+        raise ModelError(f"`axes` must list each axis of {describe_shape(x.shape)} once.")
+    return structure.transpose(x, order)
 
 
 @function
@@ -265,6 +319,25 @@ def solve_triangular(lower: Node, b: Node, transposed: int = 0) -> Node:
 def logdet(matrix: Node) -> Node:
     """The log determinant of a symmetric, positive definite matrix."""
     return 2.0 * total(log(linear.diagonal(cholesky(matrix))))
+
+
+@function
+def inv(matrix: Node) -> Node:
+    """The inverse of any square matrix. With a covariance matrix, `cholesky` and `solve_triangular` are quicker."""
+    return linear.eliminate(_square(matrix)).inverse
+
+
+@function
+def det(matrix: Node) -> Node:
+    """The determinant of any square matrix."""
+    result = linear.eliminate(_square(matrix))
+    return result.sign * exp(result.log_determinant)
+
+
+@function
+def logabsdet(matrix: Node) -> Node:
+    """log(abs(det(matrix))), with no overflow."""
+    return linear.eliminate(_square(matrix)).log_determinant
 
 
 def _covariance(

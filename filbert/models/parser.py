@@ -130,7 +130,17 @@ class _Builder(Transformer_NonRecursive[Token, list[syntax.Statement]]):
         parameters = tuple(map(str, rest[:-1]))
         if len(set(parameters)) < len(parameters):
             raise self._at(name).error(f"the arguments of `{name}` need different names.")
-        return syntax.Function(self._at(name), str(name), parameters, rest[-1])
+        function = syntax.Function(self._at(name), str(name), parameters, rest[-1])
+        for at, step in enumerate(rest[-1].steps if isinstance(rest[-1], syntax.Block) else (), len(parameters)):
+            if step.name in function.local_names[:at]:
+                raise step.place.error(f"`{step.name}` already has a value in `{name}`.")
+            for item in step.names():
+                if item.name in function.local_names[at:]:
+                    raise item.place.error(f"`{item.name}` is used before `{name}` gives it a value.")
+        return function
+
+    def block(self, *items: Any) -> Expression:
+        return syntax.Block(items[0].place, items[:-1], items[-1])
 
     def tilde(self, left: Expression, distribution: Expression) -> syntax.Tilde:
         return syntax.Tilde(self._start(left), left, distribution)

@@ -1,8 +1,10 @@
 """Selecting with brackets: by position, slice, label, or a column of labels. Every index is checked here."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,19 +12,22 @@ from filbert.core.errors import ModelError
 from filbert.graph.node import Axis, Node, Shape, index_data
 from filbert.graph.structure import broadcast, move, positions_of, take
 from filbert.models.data.column import as_labels
-from filbert.models.data.dimensions import Dimensions
 from filbert.models.data.joins import Dimension, find_labels
 from filbert.models.shapes import common_shape, describe_shape, require_size
 from filbert.models.syntax import suggestion
 
+if TYPE_CHECKING:
+    from filbert.models.data.dimensions import Dimensions
+
 
 @dataclass(frozen=True)
 class Picker:
-    """A column that picks elements of a dimension."""
+    """A column that picks elements of a dimension. If it holds positions, an unnamed axis of that length will do."""
 
     name: str
     axis: Axis
     positions: Node
+    holds_positions: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,8 @@ def _positions(selector: Any, axis: Axis, dimensions: Dimensions) -> Node:
     dimension = dimensions.get(axis.name) if axis.name else Dimension(axis, "")
     labels = dimension.coordinates if isinstance(selector, Labels) else dimension.labels
     if isinstance(selector, Picker):
-        if selector.axis is not axis:
+        fits = selector.holds_positions and not axis.name and axis.length == selector.axis.length
+        if selector.axis is not axis and not fits:
             raise ModelError(
                 f"`{selector.name}` picks from `{selector.axis.name}`, but this axis is {describe_shape((axis,))}."
             )

@@ -114,6 +114,14 @@ class Call(Expression):
 
 
 @dataclass(frozen=True, eq=False)
+class Block(Expression):
+    """The body of a function that names its steps: `(a = …, b = …, value)`."""
+
+    steps: tuple[Keyword, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class Slice(Expression):
     start: Expression | None
     stop: Expression | None
@@ -164,6 +172,10 @@ class Function:
     name: str
     parameters: tuple[str, ...]
     value: Expression
+
+    @property
+    def local_names(self) -> tuple[str, ...]:
+        return *self.parameters, *(step.name for step in (self.value.steps if isinstance(self.value, Block) else ()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,15 @@
-"""The Cholesky factor, and solving with a lower triangular matrix."""
+"""The Cholesky factor, solving with a lower triangular matrix, and the inverse and determinant of any."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from filbert.graph.elementwise import where
-from filbert.graph.node import Node, data
+from filbert.graph.elementwise import apply, log, where
+from filbert.graph.node import Axis, Node, data, index_data
 from filbert.graph.routines.base import Routine, Tensor
-from filbert.graph.structure import broadcast, move, total, transpose
+from filbert.graph.structure import broadcast, move, positions_of, take, total, transpose
 from filbert.kernel.frontend import kernel
 from filbert.kernel.language import parallel, select, sqrt
 from filbert.shaders.elementary import NAN
@@ -104,6 +104,66 @@ class Solve(Routine):
 
     def operations(self, node: Node) -> int:
         return node.size * (node.lengths[-1] // 4 + 20)
+
+
+@dataclass(frozen=True)
+class Elimination(Routine):
+    """Gauss–Jordan elimination of [A | I], with row pivoting. The result has the inverse on its right. Its last row
+    starts with the pivots, each negated if rows were exchanged for it, whose product is the determinant.
+    """
+
+    @kernel
+    def emit(self, result: Tensor, *operands: Any) -> None:
+        size, width, table = operands[0].lengths[0], result.lengths[1], result.values
+        for row in parallel(size):
+            for k in parallel(size):
+                table[row * width + k] = operands[0].values[row * size + k]
+                table[row * width + size + k] = select(k == row, 1.0, 0.0)
+        for column in range(size):
+            best = column
+            for row in range(column + 1, size):
+                best = select(abs(table[row * width + column]) > abs(table[best * width + column]), row, best)
+            pivot = table[best * width + column]
+            table[size * width + column] = select(best == column, pivot, -pivot)
+            table[size * width + size + column] = 0.0
+            for k in parallel(width):
+                scaled = table[best * width + k] / pivot
+                table[best * width + k] = table[column * width + k]
+                table[column * width + k] = scaled
+            for row in parallel(size):
+                factor = select(row == column, 0.0, table[row * width + column])
+                if row != column:
+                    for k in parallel(column + 1, width):
+                        table[row * width + k] -= factor * table[column * width + k]
+
+    def adjoints(self, node: Node, adjoint: Node) -> list[Node]:
+        """The pivots are read only through the log of their product's size, so each has the same share of it."""
+        shape = node.operands[0].shape
+        (inverse, pivots), (on_inverse, on_pivots) = _parts(node, shape), _parts(adjoint, shape)
+        back = transpose(inverse, (1, 0))
+        on_log = take(on_pivots * pivots, index_data(0))
+        through = _column_products(inverse, _column_products(transpose(on_inverse, (1, 0)), back))
+        return [on_log * broadcast(back, shape, (0, 1)) - broadcast(through, shape, (0, 1))]
+
+    def operations(self, node: Node) -> int:
+        return node.lengths[0] ** 3 + 20 * node.size
+
+
+class Eliminated(NamedTuple):
+    inverse: Node
+    log_determinant: Node  # of its absolute value
+    sign: Node
+
+
+def _parts(table: Node, shape: tuple[Axis, ...]) -> tuple[Node, Node]:
+    places, size = positions_of(table), shape[0].length
+    return move(table, places[:size, size:], shape[::-1]), move(table, places[size, :size], shape[:1])
+
+
+def eliminate(matrix: Node) -> Eliminated:
+    size = matrix.lengths[0]
+    inverse, pivots = _parts(Elimination().call((Axis(size + 1), Axis(2 * size)), matrix), matrix.shape)
+    return Eliminated(inverse, total(log(apply("abs", pivots))), apply("power", -1.0, total(pivots < 0.0)))
 
 
 def _lower(matrix: Node) -> Node:
