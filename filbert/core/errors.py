@@ -46,8 +46,28 @@ class LoopLimitError(DeviceError):
     """A software Vulkan driver ended a loop early, so the results were discarded."""
 
 
+class TensorError(FilbertError):
+    """A tensor's shape, dtype or device does not suit an operation."""
+
+
 class KernelError(FilbertError):
     """A kernel breaks a rule of the kernel language, or failed a checked run."""
+
+
+class ServiceError(FilbertError):
+    """The service cannot be reached, refused a request, or failed. `status` is the HTTP status, if it answered."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class JobCancelledError(FilbertError):
+    """A job of the service was cancelled."""
+
+
+class DeadlineError(FilbertError):
+    """A job of the service did not finish by its deadline."""
 
 
 class SamplingWarning(UserWarning):
