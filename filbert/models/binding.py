@@ -37,7 +37,11 @@ class BoundParameter:
     input: Node
     value: Node  # within its bounds
     free: Node  # on the real line
-    is_proper: bool
+    law: Law
+
+    @property
+    def is_proper(self) -> bool:
+        return self.law.is_proper
 
 
 class BoundModel:
@@ -133,7 +137,7 @@ class BoundModel:
         batch, log_jacobian = law.batch(shape), broadcast_to(log_jacobian, shape)
         density = total(log_jacobian, range(len(batch), len(shape))) + broadcast_to(law.log_density(value), batch)
         self.terms.append(Term(parameter.place, density, conditions))
-        return BoundParameter(parameter.name, offset, source, value, free, law.is_proper)
+        return BoundParameter(parameter.name, offset, source, value, free, law)
 
     def _outcome_name(self, statement: syntax.Tilde) -> str:
         """`log(earn)` is stored as `log_earn`."""

@@ -156,7 +156,7 @@ class Model:
         if isinstance(step, Tilde):
             return [*self._reads(step.left), *self._reads(step.distribution)]
         if isinstance(step, Function):
-            return list(self._reads(step.value, step.parameters))
+            return list(self._reads(step.value, step.local_names))
         return list(self._reads(step.distribution if isinstance(step, Parameter) else step.value))
 
     def _reads(self, root: Expression, local: Collection[str] = ()) -> Iterator[str]:

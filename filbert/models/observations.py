@@ -60,8 +60,8 @@ class Observation:
 
 def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
     law, options = read_statement(evaluator, statement.distribution)
-    if "ordered" in options:
-        raise options["ordered"].place.error("`ordered` is for parameters.")
+    for name in options.keys() & {"ordered", "init"}:
+        raise options[name].place.error(f"`{name}` is for parameters.")
     value, present = categories(evaluator, statement.left, law), None
     if value is None:
         value, present = _outcome(evaluator, statement.left, may_miss=not law.support.rank)

@@ -11,6 +11,7 @@ from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel
 from filbert.models.data.column import Column
 from filbert.models.data.joins import by_index
+from filbert.models.starts import declared_starts
 from filbert.models.syntax import suggestion
 
 
@@ -52,4 +53,5 @@ def unconstrained(bound: BoundModel, values: Mapping[str, Any]) -> NDArray[np.fl
 
 def initial_positions(bound: BoundModel, init: Mapping[str, Any] | list[dict[str, Any]]) -> NDArray[np.float64]:
     """A row for each chain, or one for all."""
-    return np.stack([unconstrained(bound, values) for values in (init if isinstance(init, list) else [init])])
+    declared, given = declared_starts(bound), init if isinstance(init, list) else [init]
+    return np.stack([unconstrained(bound, {**declared, **values}) for values in given])

@@ -167,7 +167,7 @@ def numbers(kind, random):
 
 def test_every_family_is_covered_here_or_as_a_vector():
     vectors = {name for name, (family, *_) in FAMILIES.items() if family.support.rank}
-    assert set(FAMILIES) - vectors == {*ALL, "Uniform", "Flat", "Bernoulli", "Categorical", "OrderedLogistic"}
+    assert set(FAMILIES) - vectors == {*ALL, "Uniform", "Flat", "Custom", "Bernoulli", "Categorical", "OrderedLogistic"}
     assert all(FAMILIES[name][0].has_cdf() == (len(ALL[name]) == 4) for name in ALL)
 
 
