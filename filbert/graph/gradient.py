@@ -6,7 +6,7 @@ from filbert.core.errors import ModelError
 from filbert.graph.elementwise import where
 from filbert.graph.node import Kind, Node, constant, in_order, lift
 from filbert.graph.operations import OPERATIONS
-from filbert.graph.structure import MOVE, broadcast, broadcast_to, move_back, reshape, scatter, total, vecmat
+from filbert.graph.structure import MOVE, broadcast, broadcast_to, move_back, reshape, scatter, take, total, vecmat
 
 
 def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
@@ -48,6 +48,8 @@ def _shares(node: Node, adjoint: Node, is_masked: bool) -> Iterator[tuple[Node, 
             yield operands[0], move_back(adjoint, operands[1], operands[0].shape)
         case Kind.TAKE:
             yield operands[0], scatter(adjoint, operands[1], operands[0].shape)
+        case Kind.SCATTER:
+            yield operands[0], take(adjoint, operands[1])
         case Kind.MATVEC:
             yield operands[1], broadcast_to(vecmat(operands[0], adjoint), operands[1].shape)
 
