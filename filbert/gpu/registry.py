@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -36,7 +37,8 @@ def vulkan_devices() -> list[DeviceInfo]:
 
 
 def choose_vulkan(name: str = "vulkan") -> DeviceInfo:
-    """The device `vulkan:N`, or for `vulkan` the most capable one."""
+    """The device `vulkan:N`, or for `vulkan` the one that `FILBERT_GPU` names, or else the most capable."""
+    name = (os.environ.get("FILBERT_GPU") or name) if name == "vulkan" else name
     devices = vulkan_devices()
     named = [info for info in devices if name in ("vulkan", info.id)]
     if not named:

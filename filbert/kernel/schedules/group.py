@@ -15,6 +15,7 @@ from filbert.kernel.schedules.dispatch import CHAINS, Dispatch, Limits, power_of
 from filbert.kernel.schedules.serial import serialise
 
 LEADER = "leader"
+GROUP_WIDTH = "group_width"  # an argument that sets the width, so that results do not depend on the number of chains
 # Up to this many partial sums, every thread adds them itself, which saves a barrier.
 DIRECT_PARTIALS = 16
 # More threads than this leave each too few registers.
@@ -38,7 +39,11 @@ class Group:
 
     @classmethod
     def sized(cls, longest_loop: int, chains: int, facts: Profile, limits: Limits) -> Self:
-        width = min(max(power_of_two(longest_loop), limits.subgroup_size), cls.threads(chains, limits))
+        return cls.of_width(min(power_of_two(longest_loop), cls.threads(chains, limits)), facts, limits)
+
+    @classmethod
+    def of_width(cls, wanted: int, facts: Profile, limits: Limits) -> Self:
+        width = min(max(power_of_two(wanted), limits.subgroup_size), MAX_WIDTH, limits.max_width)
         while width > 1 and _reduction_bytes(facts, width // limits.min_subgroup_size) > limits.shared_bytes // 2:
             width //= 2
         return cls(width, max(width // limits.min_subgroup_size, 1))
@@ -47,8 +52,11 @@ class Group:
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
         """Sizes round up to powers of two, so that similar data shares its code."""
         facts = profile(program)
-        longest = max((cost.count(arguments) for cost in facts.cost.parallel_loops()), default=1)
-        group = cls.sized(longest, arguments[CHAINS], facts, limits)
+        if GROUP_WIDTH in arguments:
+            group = cls.of_width(arguments[GROUP_WIDTH], facts, limits)
+        else:
+            longest = max((cost.count(arguments) for cost in facts.cost.parallel_loops()), default=1)
+            group = cls.sized(longest, arguments[CHAINS], facts, limits)
         # Narrow workgroups take less, so that several fit on a compute unit.
         room = limits.shared_bytes * min(4 * group.width, MAX_WIDTH) // MAX_WIDTH - _reduction_bytes(
             facts, group.subgroups
