@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from filbert.core.settings import Placement
+from filbert.graph.compile import Graphs
 from filbert.models.binding import bind
 from filbert.models.model import Model
 from filbert.sampler.estimate import Workload
@@ -26,7 +27,7 @@ def main():
     for precision in "f32", "f64":
         plan = plan_steps(Workload.of(bound, 1), Placement(device=options.device, precision=precision), 32)
         print(f"{plan.info.name}: {plan}")
-        stepper = Stepper(bound.density_graph, dimension, 1, plan)
+        stepper = Stepper(Graphs([bound.density_graph]), 1, dimension, 1, plan)
         stepper.integrate(position, momentum, np.ones(1), np.array(0.1), 1)
         for steps in 1, 32, 128:
             stepper.counts[:], times = steps, []

@@ -2,33 +2,32 @@
 
 import argparse
 import itertools
-import threading
 import time
 import warnings
 
 import filbert
 from benchmarks.workloads import BETWEEN, WORKLOADS
-from filbert.inference import prepare, sample_bound
 from filbert.models.binding import bind
 from filbert.sampler.estimate import Workload, step_time
+from filbert.sampler.sampling import Sampling, prepare
 
 # A plan that is estimated to be this much slower than the automatic one is not run. One step could take seconds.
 SKIPPED_BEYOND = 10
 
 
-def timed(bound, settings, plan, limit=None):
+def timed(bound, settings, limit=None):
     """The seconds and the plan that the run ended with, or None if it was cut off or its precision failed."""
-    cancelled = threading.Event()
-    timer = threading.Timer(limit or 1e6, cancelled.set)
-    timer.start()
     started = time.perf_counter()
+    sampling = Sampling(bound, settings)
     try:
-        run = sample_bound(bound, settings, plan, cancelled)
+        while not sampling.is_finished:
+            if limit and time.perf_counter() - started > limit:
+                return None
+            sampling.advance()
     except filbert.SamplingError:
         return None
-    finally:
-        timer.cancel()
-    return time.perf_counter() - started, run.plan
+    sampling.result()
+    return time.perf_counter() - started, sampling.plan
 
 
 def label(plan):
@@ -44,12 +43,12 @@ def compare(workload, effort):
         plan = prepare(bound, settings)[0]
         return settings, plan, step_time(work, plan.info, cpu, plan.schedule, plan.tree, plan.precision)
 
-    def warm(settings, plan, limit=None):
-        timed(bound, settings, plan, limit=1e-9)
-        return timed(bound, settings, plan, limit)
+    def warm(settings, limit=None):
+        timed(bound, settings, limit=1e-9)
+        return timed(bound, settings, limit)
 
     *automatic, estimate = planned()
-    seconds, chosen = warm(*automatic)
+    seconds, chosen = warm(automatic[0])
     times = {label(chosen): seconds}
     has_gpu = any(info.kind not in ("cpu", "software") for info in filbert.devices())
     for schedule, tree, precision in itertools.product(
@@ -57,7 +56,7 @@ def compare(workload, effort):
     ):
         settings, plan, own_estimate = planned(schedule=schedule, tree=tree, precision=precision)
         is_rival = label(plan) != label(automatic[1]) and own_estimate < SKIPPED_BEYOND * estimate
-        if is_rival and (result := warm(settings, plan, limit=seconds)):
+        if is_rival and (result := warm(settings, limit=seconds)):
             times[label(plan)] = result[0]
     best = min(times, key=times.get)
     return f"{label(chosen)} | {seconds:.3g} | {best} | {times[best]:.3g} | {seconds / times[best]:.2f}"
@@ -67,7 +66,7 @@ def main():
     known = WORKLOADS | BETWEEN
     parser = argparse.ArgumentParser(prog="python -m benchmarks.plans", description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"by default all: {', '.join(known)}")
-    parser.add_argument("--tune", type=int, default=400)
+    parser.add_argument("--tune", type=int)
     parser.add_argument("--draws", type=int, default=1000)
     options = parser.parse_args()
     warnings.simplefilter("ignore")

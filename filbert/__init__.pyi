@@ -1,6 +1,8 @@
 from .core.errors import DataError as DataError
+from .core.errors import DeadlineError as DeadlineError
 from .core.errors import DeviceError as DeviceError
 from .core.errors import FilbertError as FilbertError
+from .core.errors import JobCancelledError as JobCancelledError
 from .core.errors import KernelError as KernelError
 from .core.errors import LimitError as LimitError
 from .core.errors import LoopLimitError as LoopLimitError
@@ -8,7 +10,9 @@ from .core.errors import ModelError as ModelError
 from .core.errors import PrecisionError as PrecisionError
 from .core.errors import SamplingError as SamplingError
 from .core.errors import SamplingWarning as SamplingWarning
+from .core.errors import ServiceError as ServiceError
 from .core.errors import SettingsError as SettingsError
+from .core.errors import TensorError as TensorError
 from .core.errors import TraceError as TraceError
 from .core.settings import Settings as Settings
 from .core.trace_io import read_trace as read_trace
@@ -18,6 +22,7 @@ from .inference import devices as devices
 from .inference import leapfrog as leapfrog
 from .inference import log_density as log_density
 from .inference import sample as sample
+from .interop import from_pymc as from_pymc
 from .models.model import Model as Model
 from .sampler.diagnosis import diagnose as diagnose
 from .sampler.diagnosis import summary as summary

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-import secrets
-import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from filbert.core.errors import DeviceError, PrecisionError, SamplingWarning, SettingsError
+from filbert.core.errors import DeviceError, SamplingWarning, SettingsError
+from filbert.core.progress import ProgressBars
 from filbert.core.settings import Placement, Settings
 from filbert.cpu.device import cpu_device
 from filbert.gpu.registry import vulkan_devices
-from filbert.graph.compile import evaluate
+from filbert.graph.compile import Graphs, evaluate
 from filbert.graph.node import Node
+from filbert.interop import imported
 from filbert.kernel.device import DeviceInfo
 from filbert.models.binding import BoundModel, bind
 from filbert.models.data.inputs import DataSource
@@ -27,12 +26,12 @@ from filbert.models.points import initial_positions, pack
 from filbert.models.shapes import describe_shape
 from filbert.sampler.diagnosis import depth_advice, divergence_advice
 from filbert.sampler.estimate import Workload
-from filbert.sampler.memory import Needs, memory_needs, require_room
-from filbert.sampler.plan import Plan, plan_sampling, plan_steps
-from filbert.sampler.run import Run, run_chains
-from filbert.sampler.start import require_samplable
+from filbert.sampler.memory import Needs, require_room
+from filbert.sampler.plan import plan_steps
+from filbert.sampler.run import Run
+from filbert.sampler.sampling import Sampling, prepare
 from filbert.sampler.stepper import Stepper
-from filbert.sampler.trace import build_trace, stored_nodes
+from filbert.sampler.trace import build_trace
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,45 +45,35 @@ def sample(model: ModelSource, data: DataSource = None, **options: Any) -> xr.Da
     It warns of divergences and of the depth limit. Ctrl-C ends the run, and keeps the finished draws.
     """
     settings = Settings.of(options)
+    model, data = imported(model, data)
     bound = bind(as_model(model), data, settings.coords)
-    run = sample_bound(bound, settings, prepare(bound, settings)[0])
-    left_out = [
-        f"`{name}` is missing in {count:,} places, which were left out." for name, count in bound.missing.items()
-    ]
-    for message in (*left_out, *_warnings(run, settings)):
+    run = sample_bound(bound, settings)
+    for message in run_warnings(bound, settings, run):
         warnings.warn(message, SamplingWarning, stacklevel=2)
     return build_trace(bound, settings, run)
 
 
-def prepare(bound: BoundModel, settings: Settings) -> tuple[Plan, Needs]:
-    """Check that a run is possible, and choose its plan."""
-    require_samplable(bound)
-    scalars = sum(node.size for nodes in stored_nodes(bound, settings).values() for node in nodes.values())
-    work = Workload.of(bound, settings.chains)
-    plan = plan_sampling(work, settings)
-    needs = memory_needs(work, settings, scalars, plan.info, plan.tree, plan.precision)
-    require_room(needs, plan.info)
-    return plan, needs
-
-
-def sample_bound(bound: BoundModel, settings: Settings, plan: Plan, cancelled: threading.Event | None = None) -> Run:
-    """If the plan's own choice of precision fails its check, the run starts again in f64."""
-    seed = secrets.randbits(63) if settings.seed is None else settings.seed
+def sample_bound(bound: BoundModel, settings: Settings) -> Run:
+    """After Ctrl-C it gives the finished draws, or if there are none, lets the interrupt through."""
+    sampling = Sampling(bound, settings)
     try:
-        return run_chains(bound, settings, seed, plan, cancelled)
-    except PrecisionError:
-        if settings.precision != "auto":
+        with ProgressBars(settings.progress) as bars:
+            while not sampling.is_finished:
+                sampling.advance()
+                bars.update(sampling.progress)
+    except KeyboardInterrupt:
+        if sampling.progress.draws.max() < sampling.progress.tune + settings.thin:
             raise
-    plan, _ = prepare(bound, settings.model_copy(update={"precision": "f64"}))
-    return run_chains(
-        bound, settings, seed, replace(plan, reason=f"`mixed` failed its check. {plan.reason}"), cancelled
-    )
+    return sampling.result()
 
 
-def _warnings(run: Run, settings: Settings) -> list[str]:
+def run_warnings(bound: BoundModel, settings: Settings, run: Run) -> list[str]:
     chains, draws = len(run.chains), run.positions.shape[1] - run.warmup_rows
     counts = (divergence_advice, run.divergences), (depth_advice, run.too_deep)
-    messages = [advice(count, max(chains * draws * settings.thin, count)) for advice, count in counts if count]
+    messages = [
+        f"`{name}` is missing in {count:,} places, which were left out." for name, count in bound.missing.items()
+    ]
+    messages += [advice(count, max(chains * draws * settings.thin, count)) for advice, count in counts if count]
     if run.was_interrupted:
         messages.append(
             f"The run was interrupted. The trace has the first {draws:,} draws of {chains} of its "
@@ -190,9 +179,10 @@ def leapfrog(
         _numbers(bound, "step_size", step_size, start.shape[:-1]),
     )
     size = 8 * len(starts) * int(steps) * (3 * bound.dimension + 1)
-    plan = plan_steps(Workload.of(bound, len(starts)), options, int(steps))
+    work = Workload.of(bound, len(starts))
+    plan = plan_steps(work, options, int(steps))
     require_room(Needs(size, size), plan.info)
-    stepper = Stepper(bound.density_graph, bound.dimension, len(starts), plan)
+    stepper = Stepper(Graphs([bound.density_graph]), work.operations, bound.dimension, len(starts), plan)
     results = stepper.integrate(starts, momenta, metric, sizes, int(steps))
     return Steps(*(result if start.ndim == 2 else result[0] for result in results))
 

@@ -15,11 +15,12 @@ from filbert.core.errors import LimitError
 from filbert.core.settings import Settings
 from filbert.core.trace_io import to_json, to_netcdf
 from filbert.core.version import __version__
-from filbert.inference import devices, prepare, sample_bound
+from filbert.inference import devices
 from filbert.kernel.device import DeviceInfo
 from filbert.models.binding import bind
 from filbert.models.model import as_model
 from filbert.sampler.memory import format_bytes
+from filbert.sampler.sampling import Sampling, prepare
 from filbert.sampler.trace import build_trace
 
 NETCDF = "application/x-netcdf"
@@ -85,14 +86,17 @@ def create_app(service: ServiceSettings | None = None) -> FastAPI:
 def _sample(body: SampleRequest, as_netcdf: bool, limits: ServiceSettings, abandoned: threading.Event) -> Response:
     settings = body.model_copy(update={"progress": False})
     bound = bind(as_model(body.model), body.data, settings.coords)
-    plan, needs = prepare(bound, settings)
+    _, needs = prepare(bound, settings)
     if needs.trace > limits.max_trace_bytes:
         raise LimitError(
             f"The trace would take {format_bytes(needs.trace)}, and the service's limit is "
             f"{format_bytes(limits.max_trace_bytes)}. "
             "Take fewer draws or chains, or store less with `thin` and `var_names`."
         )
-    trace = build_trace(bound, settings, sample_bound(bound, settings, plan, abandoned))
+    sampling = Sampling(bound, settings)
+    while not (sampling.is_finished or abandoned.is_set()):
+        sampling.advance()
+    trace = build_trace(bound, settings, sampling.result())
     return (
         Response(to_netcdf(trace), media_type=NETCDF)
         if as_netcdf

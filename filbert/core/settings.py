@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from filbert.core.errors import SettingsError
 
 MAX_TREE_DEPTH = 20
+MAX_AUTOMATIC_TUNE = 600
 
 
 def _plain(value: Any) -> Any:
@@ -59,12 +60,12 @@ class Settings(Placement):
     """The number of chains."""
     draws: int = Field(1000, ge=1, le=10**9)
     """Draws for each chain after warm-up, before thinning."""
-    tune: int = Field(400, ge=0, le=10**9)
-    """Warm-up draws for each chain."""
+    tune: int | None = Field(None, ge=0, le=10**9)
+    """Warm-up draws for each chain. By default warm-up ends when the chains agree, after 111 to 600."""
     seed: int | None = Field(None, ge=0, lt=2**63)
     """Makes the run repeatable. Without it, one is drawn and recorded in the trace."""
     target_accept: float = Field(0.8, gt=0, lt=1)
-    """The acceptance rate that warm-up aims for. Higher takes smaller steps."""
+    """The acceptance rate that warm-up aims for, and raises if draws diverge. Higher takes smaller steps."""
     max_tree_depth: int = Field(10, ge=1, le=MAX_TREE_DEPTH)
     """A NUTS trajectory doubles at most this often."""
     method: Literal["nuts", "hmc"] = "nuts"
@@ -88,8 +89,8 @@ class Settings(Placement):
 
     @property
     def kept_rows(self) -> tuple[int, int]:
-        """How many draws a chain stores from warm-up, and after it."""
-        return self.tune * self.save_warmup, self.draws // self.thin
+        """How many draws a chain may store from warm-up, and stores after it."""
+        return (MAX_AUTOMATIC_TUNE if self.tune is None else self.tune) * self.save_warmup, self.draws // self.thin
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

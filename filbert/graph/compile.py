@@ -13,9 +13,10 @@ from filbert.graph.feeds import Feed, feed_arguments
 from filbert.graph.graph import Graph, Output
 from filbert.graph.lowering import Lowering
 from filbert.graph.node import Node
+from filbert.graph.side_by_side import SideBySide, group_width, table_arguments
 from filbert.kernel import ir
 from filbert.kernel.builder import current
-from filbert.kernel.device import Device
+from filbert.kernel.device import Device, Launch
 from filbert.kernel.frontend import kernel
 from filbert.kernel.ir import Type
 from filbert.kernel.language import unrolled
@@ -56,20 +57,25 @@ _programs: dict[Hashable, Compiled] = {}
 
 
 def compile_graph(
-    function: Callable[..., None], graph: Graph, precision: Precision, device: Device, **known: Hashable
+    function: Callable[..., None],
+    graph: Graph,
+    precision: Precision,
+    device: Device,
+    lowering: type[Lowering] = Lowering,
+    **known: Hashable,
 ) -> Compiled:
     """The program for a kernel function whose `density` parameter is this graph.
 
     The kernel calls `density(source, *targets)`, which writes the graph's outputs and gives its result.
     """
-    key = function, graph.signature, precision, device.packs_loads, tuple(known.items())
+    key = function, graph.signature, precision, device.packs_loads, lowering.__name__, tuple(known.items())
     with _lock:
         compiled = _programs.pop(key, None)
     if compiled is None:
         feeds: dict[Feed, str] = {}
 
         def density(source: Array[float], *targets: Array[float]) -> Any:
-            return Lowering(graph, feeds, precision.value[1], device.packs_loads).emit(source, targets)
+            return lowering(graph, feeds, precision.value[1], device.packs_loads).emit(source, targets)
 
         compiled = Compiled(build_program(function, precision.real, density=density, **known), feeds)
     with _lock:
@@ -77,6 +83,38 @@ def compile_graph(
         while len(_programs) > CACHED_PROGRAMS:
             del _programs[next(iter(_programs))]
     return compiled
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """One graph for all chains, or else graphs of one signature, each for the next `chains_each`."""
+
+    graphs: Sequence[Graph]
+    chains_each: int | None = None
+
+    def prepare(
+        self,
+        function: Callable[..., None],
+        precision: Precision,
+        device: Device,
+        schedule: str,
+        chains: int,
+        arguments: Mapping[str, Any],
+        **known: Hashable,
+    ) -> Launch:
+        first = self.graphs[0]
+        compiled = compile_graph(
+            function, first, precision, device, SideBySide if self.chains_each else Lowering, **known
+        )
+        if self.chains_each:
+            width = group_width(first)
+            threads = width if schedule == "group" else device.threads_for_a_chain(chains, schedule)
+            own = table_arguments(compiled.feeds, self.graphs, self.chains_each, device, threads) | {
+                "group_width": width
+            }
+        else:
+            own = compiled.arguments(first, device, chains, schedule)
+        return device.prepare(compiled.program, chains, {**own, **arguments}, schedule)
 
 
 def _target(number: int) -> Array[float]:

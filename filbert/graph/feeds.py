@@ -100,11 +100,17 @@ class TiledMatrix:
                 device.upload([(part, slab)])
         return buffer
 
+    def whole(self) -> NDArray[Any]:
+        count = -(-len(self.matrix if self.rows is None else self.rows) // TILE)
+        tiles = np.empty((count, self.matrix.shape[1], TILE), self.type.dtype)
+        self._fill((0, tiles))
+        return tiles.reshape(-1)
+
     def _fill(self, piece: tuple[int, NDArray[Any]]) -> None:
         first, tiles = piece
         span = slice(first * TILE, (first + len(tiles)) * TILE)
         block = self.matrix[span] if self.rows is None else self.matrix[self.rows[span]]
-        block = np.pad(block, ((0, -len(block) % TILE), (0, 0))) if len(block) % TILE else block
+        block = np.vstack([block, np.zeros((-len(block) % TILE, block.shape[1]))]) if len(block) % TILE else block
         count, runs = len(tiles), block.shape[1] // self.run
         block, in_runs = block.reshape(count, TILE, -1), runs * self.run
         with np.errstate(over="ignore"):

@@ -4,8 +4,9 @@ The references are computed beside the run. A failure ends the run whenever it i
 no draw that is kept.
 """
 
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +15,15 @@ from filbert.core.errors import PrecisionError
 from filbert.core.settings import Settings
 from filbert.graph.compile import Precision
 from filbert.graph.node import values_at
-from filbert.kernel.device import StateBuffers
 from filbert.models.binding import BoundModel
-from filbert.sampler.warmup import ADAPTING_SHARE
+from filbert.sampler.warmup import Checked
 
-POINTS = 8
+POINTS, EARLY_POINTS = 8, 4
 SPACING = 3  # draws between the points of one chain, so that it has moved
 # Errors of this size in the log density change no probability by more than 5%, and average out far below that.
 MAX_SPREAD = 0.05
 MAX_GRAIN = 0.05  # of neighbouring positions, in posterior standard deviations
-# An automatic choice is also checked this early, because a precision that is far too coarse makes warm-up crawl.
-EARLY_DRAW = 40
+# An automatic choice is also checked early, because a precision that is far too coarse makes warm-up crawl.
 # Chains may then be far from the posterior, where errors are large but small beside the differences.
 EARLY_RELATIVE_SPREAD = 1e-3
 
@@ -32,43 +31,47 @@ EARLY_RELATIVE_SPREAD = 1e-3
 class AccuracyCheck:
     """Only differences of the log density matter, so an error that all points share is no fault."""
 
-    def __init__(self, bound: BoundModel, precision: Precision, settings: Settings) -> None:
-        self.bound, self.precision = bound, precision
-        first, total = max(int(ADAPTING_SHARE * settings.tune), 1), settings.tune + settings.draws
-        late = {min(first + SPACING * number, total) for number in range(-(-POINTS // settings.chains))}
-        self._early = {EARLY_DRAW} if settings.precision == "auto" else set()
-        self.draws = set() if precision is Precision.F64 else late | self._early
-        self._errors: list[float] = []
-        self._results: list[Future[None]] = []
+    def __init__(self, bounds: Sequence[BoundModel], precision: Precision, settings: Settings) -> None:
+        self.bounds, self.precision, self.is_automatic = bounds, precision, settings.precision == "auto"
+        self._results: list[tuple[int, Future[PrecisionError | None]]] = []
         self._worker = ThreadPoolExecutor(1)
 
-    def __enter__(self) -> Self:
-        return self
+    def inspect(self, checked: Checked) -> None:
+        if self.precision is not Precision.F64 and (self.is_automatic or not checked.is_early):
+            parts = checked.points.positions, checked.points.log_densities, checked.scales
+            for item, positions, values, scales in zip(checked.items.tolist(), *parts, strict=True):
+                arguments = self.bounds[item], positions, values, scales, checked.is_early
+                self._results.append((item, self._worker.submit(self.compare, *arguments)))
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._worker.shutdown(cancel_futures=kind not in (None, KeyboardInterrupt))
-        if kind in (None, KeyboardInterrupt):
-            self.poll()
+    def failures(self, wait: bool) -> Iterator[tuple[int, PrecisionError]]:
+        while self._results and (wait or self._results[0][1].done()):
+            item, result = self._results.pop(0)
+            if error := result.result():
+                yield item, error
 
-    def poll(self) -> None:
-        """Raise `PrecisionError` if a check has failed."""
-        while self._results and self._results[0].done():
-            self._results.pop(0).result()
-
-    def inspect(self, chains: StateBuffers, draw: int) -> None:
-        names = "tree.draw.position", "tree.draw.log_density", "tree.trajectory.inverse_metric"
-        state = (chains.field(name)[:POINTS].astype(np.float64) for name in names)
-        self._results.append(self._worker.submit(self._compare, draw in self._early, *state))
-
-    def _compare(self, is_early: bool, positions: NDArray[Any], values: NDArray[Any], metrics: NDArray[Any]) -> None:
-        errors = list(values - [values_at([self.bound.log_density], position)[0] for position in positions])
-        self._errors += [] if is_early else errors
-        spread = np.ptp(errors if is_early else self._errors)
+    def compare(
+        self,
+        bound: BoundModel,
+        positions: NDArray[Any],
+        values: NDArray[Any],
+        scales: NDArray[Any],
+        is_early: bool = False,
+    ) -> PrecisionError | None:
+        """The arrays are by chain, and the first two then by draw."""
+        if self.precision is Precision.F64:
+            return None
+        numbers = np.arange(min(EARLY_POINTS if is_early else POINTS, values[:, ::SPACING].size))
+        chains, rows = numbers % len(values), numbers // len(values) * SPACING
+        positions, values = positions[chains, rows].astype(np.float64), values[chains, rows]
+        spread = np.ptp(values - [values_at([bound.log_density], position)[0] for position in positions])
         if not spread <= MAX_SPREAD + is_early * EARLY_RELATIVE_SPREAD * np.ptp(values):
-            raise self._failure(f"differences of the log density are off by {spread:.2g}")
-        grain = np.max(np.spacing(np.abs(positions).astype(np.float32)) / np.sqrt(metrics))
-        if grain > MAX_GRAIN:
-            raise self._failure(f"a parameter moves in steps of {grain:.2g} standard deviations")
+            return self._failure(f"differences of the log density are off by {spread:.2g}")
+        grain = np.max(np.spacing(np.abs(positions).astype(np.float32)) / scales[chains])
+        return (
+            self._failure(f"a parameter moves in steps of {grain:.2g} standard deviations")
+            if grain > MAX_GRAIN
+            else None
+        )
 
     def _failure(self, finding: str) -> PrecisionError:
         return PrecisionError(

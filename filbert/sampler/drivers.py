@@ -1,7 +1,8 @@
-"""Advancing all chains of a run, with the tree builder on the host or on the device."""
+"""Advancing all chains of an ensemble, with the tree builder on the host or on the device."""
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,89 +12,133 @@ from numpy.typing import NDArray
 from filbert.core.errors import LoopLimitError
 from filbert.core.settings import Settings
 from filbert.cpu.device import cpu_device
-from filbert.graph.compile import compile_graph
-from filbert.graph.graph import Graph
+from filbert.graph.compile import Graphs
 from filbert.kernel import ir
-from filbert.kernel.analysis import estimate_work
 from filbert.kernel.device import Buffer, Device, Placement, StateBuffers
 from filbert.kernel.ir import Type
 from filbert.kernel.program import build_program
-from filbert.sampler.chain import MAX_STEPS, MIN_STEPS, STATISTICS, STOP_DRAW, Chain, build_on_host, sample_on_device
+from filbert.sampler.chain import MAX_STEPS, MIN_STEPS, STATISTICS, Chain, build_on_host, sample_on_device
+from filbert.sampler.ensemble import Ensemble
 from filbert.sampler.pacing import Pacer
 from filbert.sampler.plan import Plan
-from filbert.sampler.stepper import Stepper
+from filbert.sampler.stepper import Stepper, geometry_argument
 from filbert.sampler.u_turn import SPAN_VECTORS
-from filbert.shaders.philox import Key
 
 # A round trip to a GPU takes about as long as this many operations of one chain, so a few spare steps are cheap.
 ROUND_TRIP_OPERATIONS = 200_000
 MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
-MAX_PASSES = 512  # of a staged kernel, each of which adds to its commands
+MAX_PASSES = 128  # of a staged kernel, each of which adds to its commands
+STATE, TABLES = ("integers", "reals", "vectors"), ("directions", "stretches", "groups", "loadings")
 
 
 class Driver(ABC):
-    """`chains` is the state on the host. After `advance` its integers are current, and after `fetch` all of it."""
+    """After `advance` the ensemble's integers are current, and after `fetch` all of it."""
 
-    def __init__(self, settings: Settings, seed: int, initial: NDArray[Any], device: Device, real: Type) -> None:
-        count, dimension = settings.chains, initial.shape[1]
-        self.chains = StateBuffers.zeros(Chain, cpu_device(), count, dimension, real)
-        self.chains.field("initial")[:] = initial
-        self.control = device.allocate(Type.I32, 1, 3, Placement.HOST)
+    def __init__(self, ensemble: Ensemble, settings: Settings, device: Device, real: Type, is_lane: bool) -> None:
+        self.ensemble, self.count = ensemble, len(ensemble.shapes) * ensemble.chains
+        self._copies: list[tuple[str, Buffer, NDArray[Any]]] = []
+        self.control = device.allocate(Type.I32, 1, 2, Placement.HOST)
         self.control.array.fill(0)
-        rows = sum(settings.kept_rows)
-        self.outputs = [device.allocate(real, count, rows * width) for width in (dimension, len(STATISTICS))]
-        self.job: dict[str, Any] = {
-            "key": Key.from_seed(seed),
-            "tune": settings.tune,
+        self.state = StateBuffers(Chain, ensemble.width, *self.resident(STATE, device, real, self.count, is_lane))
+        spans = device.allocate(real, self.count, SPAN_VECTORS * settings.max_tree_depth * ensemble.width)
+        self.spans, rows = replace(spans, interleaved=is_lane), sum(settings.kept_rows)
+        self.outputs = [device.allocate(real, self.count, rows * width) for width in (ensemble.width, len(STATISTICS))]
+        job = {
+            "chains": ensemble.chains,
             "kept_warmup": settings.kept_rows[0],
             "thin": settings.thin,
-            "target_accept": settings.target_accept,
             "max_depth": settings.max_tree_depth,
-            "hmc_steps": settings.steps or 0,
-            "spans": device.allocate(real, count, SPAN_VECTORS * settings.max_tree_depth * dimension),
+            "window_rows": ensemble.window_rows,
+            "spans": self.spans,
+            "window": self.resident(["window"], device, real, self.count)[0],
             "draws": self.outputs[0],
             "statistics": self.outputs[1],
         }
+        geometry = self.geometry(device, real)
+        self.arguments = {"chain": self.state, "job": job, "control": self.control, "geometry": geometry}
+
+    def resident(
+        self, names: Sequence[str], device: Device, real: Type, rows: int = 1, interleaved: bool = False
+    ) -> list[Buffer]:
+        """Buffers for some of the ensemble's arrays, which `fetch` and `send` keep in step with them."""
+        arrays = [self.ensemble.arrays[name].reshape(rows, -1) for name in names]
+        typed = [array.astype(real.dtype, copy=False) if array.dtype.kind == "f" else array for array in arrays]
+        buffers = device.put(typed, interleaved)
+        pairs = zip(names, buffers, arrays, strict=True)
+        self._copies += [(name, buffer, array) for name, buffer, array in pairs if buffer.host is not array]
+        return buffers
+
+    def geometry(self, device: Device, real: Type) -> dict[str, Any]:
+        ensemble = self.ensemble
+        tables = self.resident(TABLES, device, real)
+        return geometry_argument(ensemble.chains, ensemble.stretches.shape[1], ensemble.groups.shape[1], *tables)
 
     @abstractmethod
-    def advance(self, stop_draw: int) -> None:
-        """Work for a moment. No chain goes past `stop_draw` transitions."""
+    def advance(self) -> None:
+        """Work for a moment."""
 
-    def fetch(self) -> None:  # noqa: B027
-        """Bring the whole state to the host."""
+    def fetch(self, names: Sequence[str] = (*STATE, "window")) -> None:
+        if copies := [(buffer, array) for name, buffer, array in self._copies if name in names]:
+            for (_, array), values in zip(copies, copies[0][0].device.read([b for b, _ in copies]), strict=True):
+                np.copyto(array, values)
+
+    def send(self, names: Sequence[str] = (*STATE, *TABLES)) -> None:
+        """Give the device what the host has changed."""
+        for device in {buffer.device for _, buffer, _ in self._copies}:
+            device.upload([(b, array) for name, b, array in self._copies if name in names and b.device is device])
 
     def results(self) -> list[NDArray[Any]]:
-        """The positions and the statistics, by chain and row. Rows that no chain reached are undefined."""
-        return self.outputs[0].device.read(self.outputs)
+        """The positions and the statistics, by item, chain and row. Rows that no chain reached are undefined."""
+        ensemble, arrays = self.ensemble, self.spans.device.read(self.outputs)
+        shapes = ((len(ensemble.shapes), ensemble.chains, -1, width) for width in (ensemble.width, len(STATISTICS)))
+        return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
+
+    def saved(self, rows: int) -> dict[str, NDArray[Any]]:
+        """A copy of everything, with this many rows of the results."""
+        self.fetch()
+        results = {
+            name: array[:, :, :rows] for name, array in zip(("draws", "statistics"), self.results(), strict=True)
+        }
+        copies = {name: array.copy() for name, array in (self.ensemble.arrays | results).items()}
+        return copies | {"spans": self.spans.device.download([self.spans])[0]}
+
+    def restore(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        for name, array in self.ensemble.arrays.items():
+            np.copyto(array, saved[name])
+        results = self.results()
+        for array, rows in zip(results, (saved["draws"], saved["statistics"]), strict=True):
+            array[:, :, : rows.shape[2]] = rows[:, :, : array.shape[2]]
+        self.spans.device.upload([(self.spans, saved["spans"]), *zip(self.outputs, results, strict=True)])
+        self.send((*STATE, *TABLES, "window"))
 
 
 @functools.cache
-def _host_program(link: Type) -> ir.Program:
+def _host_program(link: Type, has_groups: bool) -> ir.Program:
     linked = ("request", "positions", "momenta", "gradients", "log_densities")
-    return build_program(build_on_host, Type.F64, **dict.fromkeys(linked, link))
+    return build_program(build_on_host, Type.F64, has_groups=has_groups, **dict.fromkeys(linked, link))
 
 
 class HostTree(Driver):
     """Trees are built on the CPU in f64, from the steps that the device makes for all chains in one submission."""
 
-    def __init__(self, graph: Graph, settings: Settings, seed: int, initial: NDArray[Any], plan: Plan) -> None:
-        cpu = cpu_device()
-        super().__init__(settings, seed, initial, cpu, Type.F64)
-        self.stepper = stepper = Stepper(graph, initial.shape[1], settings.chains, plan)
+    def __init__(self, graphs: Graphs, operations: int, ensemble: Ensemble, settings: Settings, plan: Plan) -> None:
+        cpu, real = cpu_device(), plan.precision.real
+        super().__init__(ensemble, settings, cpu, Type.F64, is_lane=False)
+        geometry = self.geometry(plan.device, real)
+        self.stepper = stepper = Stepper(graphs, operations, ensemble.width, self.count, plan, geometry)
 
         def shared(buffer: Buffer) -> Buffer:
             return cpu.wrap(buffer.array)
 
         request = StateBuffers(stepper.request.cls, stepper.request.width, *map(shared, stepper.request.buffers))
-        arguments: dict[str, Any] = {name: shared(buffer) for name, buffer in stepper.results.items()}
-        arguments |= {"chain": self.chains, "job": self.job, "control": self.control, "request": request}
-        self.builder = cpu.prepare(_host_program(plan.precision.real), settings.chains, arguments)
-        spare = 0 if plan.device is cpu else ROUND_TRIP_OPERATIONS // stepper.operations
-        self.control.array[0, MIN_STEPS:] = min(spare, MAX_SPARE_STEPS), stepper.capacity
+        arguments = {name: shared(buffer) for name, buffer in stepper.results.items()} | self.arguments
+        program = _host_program(real, ensemble.has_groups)
+        self.builder = cpu.prepare(program, self.count, arguments | {"request": request})
+        spare = 0 if plan.device is cpu else ROUND_TRIP_OPERATIONS // operations
+        self.control.array[0, [MIN_STEPS, MAX_STEPS]] = min(spare, MAX_SPARE_STEPS), stepper.capacity
 
-    def advance(self, stop_draw: int) -> None:
-        self.control.array[0, STOP_DRAW] = stop_draw
+    def advance(self) -> None:
         if self.stepper.counts.any():
             self.stepper.run()
         self.builder.run()
@@ -102,44 +147,38 @@ class HostTree(Driver):
 class DeviceTree(Driver):
     """The whole sampler is one kernel, so no chain waits for another's tree."""
 
-    def __init__(self, graph: Graph, settings: Settings, seed: int, initial: NDArray[Any], plan: Plan) -> None:
+    def __init__(self, graphs: Graphs, operations: int, ensemble: Ensemble, settings: Settings, plan: Plan) -> None:
         self.device = device = plan.device
-        super().__init__(settings, seed, initial, device, plan.precision.real)
-        is_lane = plan.schedule == "lane"
-        parts = device.put([buffer.array for buffer in self.chains.buffers], interleaved=is_lane)
-        self.resident = StateBuffers(Chain, self.chains.width, *parts)
-        self.job["spans"] = replace(self.job["spans"], interleaved=is_lane)
-        compiled = compile_graph(sample_on_device, graph, plan.precision, device)
-        arguments = compiled.arguments(graph, device, settings.chains, plan.schedule) | {
-            "chain": self.resident,
-            "job": self.job,
-            "control": self.control,
-        }
-        self.launch = device.prepare(compiled.program, settings.chains, arguments, plan.schedule)
-        operations = estimate_work(compiled.program, arguments).operations
-        self.pacer = Pacer(settings.chains * operations, MAX_PASSES if self.launch.is_staged else MAX_BUDGET)
+        super().__init__(ensemble, settings, device, plan.precision.real, plan.schedule == "lane")
+        self.launch = graphs.prepare(
+            sample_on_device,
+            plan.precision,
+            device,
+            plan.schedule,
+            self.count,
+            self.arguments,
+            has_groups=ensemble.has_groups,
+        )
+        self.pacer = Pacer(self.count * operations, MAX_PASSES if self.launch.is_staged else MAX_BUDGET)
 
-    def advance(self, stop_draw: int) -> None:
-        self.control.array[0, STOP_DRAW] = stop_draw
+    def advance(self) -> None:
         self.pacer.run(self._dispatch)
-        self._fetch(1)
-
-    def fetch(self) -> None:
-        self._fetch(3)
-
-    def _fetch(self, parts: int) -> None:
-        for buffer, array in zip(self.chains.buffers, self.device.read(self.resident.buffers[:parts]), strict=False):
-            np.copyto(buffer.array, array)
 
     def _dispatch(self, limit: int) -> int:
-        # Powers of two keep the recordings of a staged kernel few.
-        limit = self.control.array[0, MAX_STEPS] = 1 << (limit.bit_length() - 1) if self.launch.is_staged else limit
+        field = self.ensemble.field
+        if self.launch.is_staged:
+            # Passes cost time after the chains have stopped. Powers of two keep the recordings few.
+            left = np.maximum(field("orders.stop") - field("draw"), 0).astype(np.int64) << field("recent_doublings")
+            limit = 1 << (min(limit, max(int(left.max()), 16)).bit_length() - 1)
+        self.control.array[0, MAX_STEPS] = limit
         # A software device may cut the dispatch short, and then it must be undone.
-        state = [*self.resident.buffers, self.job["spans"]] if self.device.info.kind == "software" else []
+        state = [*self.state.buffers, self.spans] if self.device.info.kind == "software" else []
         saved = self.device.download(state)
         try:
             self.launch.run(limit)
         except LoopLimitError:
             self.device.upload(list(zip(state, saved, strict=True)))
             raise
-        return limit
+        self.fetch(STATE[:1])
+        steps = field("recent_steps")
+        return int(steps.sum()) // max(int(np.count_nonzero(steps)), 1)

@@ -16,6 +16,8 @@ from filbert.kernel.schedules import grid, group, simd
 from filbert.models.binding import BoundModel
 
 TREE_OPERATIONS = 60  # for each parameter, in the leapfrog step and the tree builder together
+STEP_OPERATIONS = 500
+BLOCK_OPERATIONS, BLOCK_START = 30, 600  # for each parameter, and once, in a block of low-rank directions
 
 CPU_STEP = 0.2
 CPU_VECTOR_OPERATION = 0.0005
@@ -28,7 +30,7 @@ UNIT_OPERATION = 1 / 130e3  # in f32, on a compute unit with enough threads
 THREAD_OPERATION, THREAD_LOAD = 0.003, 0.2  # where one thread waits for each
 UNIT_READ_RATE = 70e3
 SUBGROUP_SUM_OPERATIONS = 20  # for each thread
-TREE_LATENCY, DISPATCH = 3.5, 8.5
+TREE_LATENCY, DISPATCH, GPU_BLOCK = 3.5, 8.5, 1.5
 GATHER_OPERATIONS = 100  # for a load that neighbouring threads do not share
 TREE_UNIFORM_OPERATIONS = 400  # that each thread repeats, in f64
 ROUND_TRIP, BUS_RATE = 8.0, 10e3  # the first is shared by the steps of a tree
@@ -43,6 +45,15 @@ class Workload:
     @classmethod
     def of(cls, bound: BoundModel, chains: int) -> Self:
         return cls(stage_costs(bound.density_graph), bound.dimension, chains)
+
+    @property
+    def operations(self) -> int:
+        """Of one chain's step."""
+        return (
+            sum(stage.elements * stage.operations for stage in self.stages)
+            + TREE_OPERATIONS * self.dimension
+            + STEP_OPERATIONS
+        )
 
     def data_bytes(self, precision: Precision) -> int:
         return sum(stage.elements * stage.columns * _width(stage, precision) for stage in self.stages)
@@ -64,6 +75,18 @@ def step_time(
     transfer = 3 * precision.real.bytes * work.dimension * work.chains / BUS_RATE
     # The host asks for some steps that its trees do not use, and every chain waits for the longest tree.
     return 1.5 * (time + transfer) + ROUND_TRIP + 2 * _cpu(Workload((), work.dimension, work.chains), host, precision)
+
+
+def block_cost(work: Workload, info: DeviceInfo, schedule: str, precision: Precision) -> float:
+    """The share that one block of low-rank directions adds to a step. It does not depend on the other chains."""
+    if schedule != "cpu":
+        return (
+            GPU_BLOCK
+            * (1 + work.dimension / group.MAX_WIDTH)
+            / step_time(work, info, info, schedule, "device", precision)
+        )
+    # Nor on the number of cores, because the draws must not.
+    return (BLOCK_OPERATIONS * work.dimension + BLOCK_START) / (work.operations + 3 * STEP_OPERATIONS)
 
 
 def _cpu(work: Workload, info: DeviceInfo, precision: Precision) -> float:

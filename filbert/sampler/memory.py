@@ -9,7 +9,9 @@ from filbert.core.settings import Settings
 from filbert.graph.compile import Precision
 from filbert.kernel.device import DeviceInfo
 from filbert.sampler.chain import STATISTICS, Chain
+from filbert.sampler.ensemble import window_rows
 from filbert.sampler.estimate import Workload
+from filbert.sampler.metric import room_for_directions
 from filbert.sampler.u_turn import SPAN_VECTORS
 
 USABLE_SHARE = 0.9  # of a GPU's memory
@@ -37,6 +39,7 @@ def format_bytes(size: float) -> str:
 def _chain_bytes(dimension: int, settings: Settings) -> int:
     """The tree builders' state, and the draws that they record."""
     vectors = Chain.layout.vector_count + SPAN_VECTORS * settings.max_tree_depth
+    vectors += 2 * window_rows(settings.chains, dimension) + -(-room_for_directions(dimension) // settings.chains)
     return 8 * settings.chains * (vectors * dimension + sum(settings.kept_rows) * (dimension + len(STATISTICS)))
 
 

@@ -13,7 +13,7 @@ from filbert.kernel.device import Device, DeviceInfo
 from filbert.sampler.estimate import Workload, step_time
 from filbert.sampler.memory import device_bytes, has_room
 
-TYPICAL_TREE = 15  # steps
+TYPICAL_TREE, TYPICAL_TUNE = 10, 150  # steps, and draws
 # In microseconds. No GPU takes a step sooner than this, so a CPU that does is chosen without starting Vulkan.
 QUICKEST_GPU_STEP = 6.0
 GPU_SETUP = 15e3
@@ -34,18 +34,24 @@ class Plan:
     def device(self) -> Device:
         return cpu_device() if self.info.kind == "cpu" else open_vulkan(self.info.id)
 
+    @property
+    def options(self) -> dict[str, str]:
+        """The settings that ask for this plan."""
+        return {"device": self.info.id, "schedule": self.schedule, "tree": self.tree, "precision": self.precision.label}
+
     def __str__(self) -> str:
-        return f"device {self.info.id}, schedule {self.schedule}, tree {self.tree}, precision {self.precision.label}"
+        return ", ".join(f"{name} {value}" for name, value in self.options.items())
 
 
 def plan_sampling(work: Workload, settings: Settings) -> Plan:
     trees = ("device", "host") if settings.tree == "auto" else (settings.tree,)
-    steps = (settings.tune + settings.draws) * (settings.steps or TYPICAL_TREE)
+    tune = TYPICAL_TUNE if settings.tune is None else settings.tune
+    steps = (tune + settings.draws) * (settings.steps or TYPICAL_TREE)
     # A recurrence or a factorisation multiplies the errors of its inputs.
     rows = sum(stage.elements for stage in work.stages if stage.is_rows) * (
         not any(stage.is_serial for stage in work.stages)
     )
-    return _Chooser(work, settings, trees, steps, settings.tune >= MIXED_MIN_TUNE and rows >= MIXED_MIN_ROWS).choose()
+    return _Chooser(work, settings, trees, steps, tune >= MIXED_MIN_TUNE and rows >= MIXED_MIN_ROWS).choose()
 
 
 def plan_steps(work: Workload, options: Placement, steps: int) -> Plan:

@@ -30,7 +30,7 @@ type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "label", "variable", "ci_bound", "plot_axis"})
 MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
-RECORDED_SETTINGS = "chains", "draws", "tune", "thin", "method", "steps", "target_accept", "max_tree_depth"
+RECORDED_SETTINGS = "chains", "draws", "thin", "method", "steps", "target_accept", "max_tree_depth"
 
 
 def stored_nodes(bound: BoundModel, settings: Settings) -> dict[str, dict[str, Node]]:
@@ -173,6 +173,8 @@ def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
         "precision": plan.precision.label,
         "plan_reason": plan.reason,
         **{name: value for name in RECORDED_SETTINGS if (value := getattr(settings, name)) is not None},
+        "tune": run.tune,
+        **run.facts,
         "interrupted": int(run.was_interrupted),
         "divergences": run.divergences,
         "steps_taken": run.steps_taken,

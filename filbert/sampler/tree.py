@@ -4,12 +4,12 @@ from typing import Annotated
 
 from filbert.kernel.frontend import kernel
 from filbert.kernel.ir import Type
-from filbert.kernel.language import cast, parallel, select, sqrt
+from filbert.kernel.language import cast, parallel, select
 from filbert.kernel.state import State, Vector, Vectors
 from filbert.kernel.values import Array
 from filbert.sampler.streams import Purpose, Stream
 from filbert.sampler.u_turn import Span, join
-from filbert.shaders.elementary import INFINITY, exp, sigmoid, softplus
+from filbert.shaders.elementary import INFINITY, exp
 from filbert.shaders.leapfrog import BACKWARD, FORWARD, Trajectory
 from filbert.shaders.philox import normal, uniform
 
@@ -17,6 +17,8 @@ from filbert.shaders.philox import normal, uniform
 GROWING, FINISHED, DIVERGED, TOO_DEEP = range(4)
 
 MAX_ENERGY_ERROR = 1000.0
+# The weights of a tree must add up within f32. A chain in equilibrium gains this much with probability e⁻⁷⁰.
+MAX_LOG_WEIGHT = 70.0
 # A fixed number of steps could match a period of the dynamics, so HMC varies its step size more.
 NUTS_JITTER, HMC_JITTER = 0.1, 0.3
 
@@ -42,13 +44,11 @@ class Tree(State):
     draw: Point
     candidate: Point  # of the subtree that is being built
     outcome: int
-    moved: bool
     doublings: int
     initial_energy: float
-    log_weight: float  # of the finished subtrees
-    subtree_log_weight: float
+    weight: float  # of the finished subtrees
+    subtree_weight: float
     acceptance: float  # summed over the steps
-    symmetric_acceptance: float
     end_momenta: Annotated[Vectors, 2]  # of the finished subtrees
     total_momentum: Vector
 
@@ -62,16 +62,16 @@ class Tree(State):
         path.depth = path.steps = 0
         kinetic = 0.0
         for i in parallel(self.total_momentum.size):
-            noise = normal(stream.words(Purpose.MOMENTUM, i))
-            kinetic += 0.5 * noise * noise
-            momentum = self.total_momentum[i] = noise / sqrt(path.inverse_metric[i])
+            # A scale of zero marks the padding of an item that has fewer parameters than others in its batch.
+            momentum = select(path.scales[i] > 0.0, normal(stream.words(Purpose.MOMENTUM, i)), 0.0)
+            kinetic += 0.5 * momentum * momentum
+            self.total_momentum[i] = momentum
             for side in FORWARD, BACKWARD:
                 path.positions[side][i] = self.draw.position[i]
                 path.gradients[side][i] = self.draw.gradient[i]
                 path.momenta[side][i] = self.end_momenta[side][i] = momentum
         self.initial_energy = self.draw.energy = kinetic - self.draw.log_density
-        self.outcome, self.moved = GROWING, False
-        self.log_weight = self.acceptance = self.symmetric_acceptance = 0.0
+        self.outcome, self.weight, self.acceptance = GROWING, 1.0, 0.0
 
     @kernel
     def absorb(self, log_density: float, stream: Stream, spans: Array[float], max_depth: int, hmc_steps: int) -> None:
@@ -86,45 +86,42 @@ class Tree(State):
         span, kinetic = Span.at(spans, joins, dimension), 0.0
         for i in parallel(dimension):
             span.first[i] = span.last[i] = span.total[i] = momentum[i]
-            kinetic += 0.5 * path.inverse_metric[i] * momentum[i] * momentum[i]
+            kinetic += 0.5 * momentum[i] * momentum[i]
         energy = kinetic - log_density
         error = energy - self.initial_energy
         # NaN fails both comparisons. An energy of −∞ comes from a pole of the density, which has no mass.
         is_sound = error <= MAX_ENERGY_ERROR and error > -INFINITY
-        ratio = select(is_sound, exp(-abs(error)), 0.0)
-        self.acceptance += select(is_sound and error < 0.0, 1.0, ratio)
-        self.symmetric_acceptance += 2.0 * ratio / (1.0 + ratio)
+        weight = select(is_sound, exp(min(-error, MAX_LOG_WEIGHT)), 0.0)
+        self.acceptance += min(weight, 1.0)
         self.doublings = path.depth + 1
         words = stream.words(Purpose.LEAF, path.steps)
         if not is_sound:
             self.outcome = DIVERGED
         elif hmc_steps == 0:
-            self.offer(leaf, log_density, energy, uniform(words[0], words[1]))
+            self.offer(leaf, weight, log_density, energy, uniform(words[0], words[1]))
             self.close_spans(span, spans, joins, max_depth, uniform(words[2], words[3]))
         elif path.steps + 1 == hmc_steps:
             self.outcome = FINISHED
-            self.moved = error < 0.0 or uniform(words[0], words[1]) < ratio
-            if self.moved:
+            if uniform(words[0], words[1]) < weight:
                 self.draw.set(path.positions[FORWARD], path.gradients[FORWARD], log_density, energy)
         path.count_step()
 
     @kernel
-    def offer(self, leaf: int, log_density: float, energy: float, chance: float) -> None:
+    def offer(self, leaf: int, weight: float, log_density: float, energy: float, chance: float) -> None:
         """Keep each leaf as the candidate with its share of the subtree's weight so far.
 
         In the end every leaf has its share of the whole subtree, as if the halves had been merged in pairs.
         """
-        path, log_weight = self.trajectory, self.initial_energy - energy
-        gain = log_weight - self.subtree_log_weight
-        self.subtree_log_weight = select(leaf == 0, log_weight, self.subtree_log_weight + softplus(gain))
-        if leaf == 0 or chance < sigmoid(gain):
+        path = self.trajectory
+        self.subtree_weight = select(leaf == 0, weight, self.subtree_weight + weight)
+        if leaf == 0 or chance * self.subtree_weight < weight:
             self.candidate.set(path.positions[path.side()], path.gradients[path.side()], log_density, energy)
 
     @kernel
     def close_spans(self, span: Span, spans: Array[float], joins: int, max_depth: int, chance: float) -> None:
         path, level, may_go_on = self.trajectory, 0, True
         while may_go_on and level < joins:
-            may_go_on = join(Span.at(spans, level, span.total.size), span, path.inverse_metric)
+            may_go_on = join(Span.at(spans, level, span.total.size), span)
             level += 1
         if not may_go_on:
             self.outcome = FINISHED  # a subtree that turned inside itself gives no candidate and no weight
@@ -134,14 +131,12 @@ class Tree(State):
     @kernel
     def merge_subtree(self, subtree: Span, max_depth: int, chance: float) -> None:
         path, candidate = self.trajectory, self.candidate
-        gain = self.subtree_log_weight - self.log_weight
-        self.log_weight += softplus(gain)
         # Favouring the new half moves farther, and keeps the target.
-        if gain > 0.0 or chance < exp(-abs(gain)):
+        if chance * self.weight < self.subtree_weight:
             self.draw.set(candidate.position, candidate.gradient, candidate.log_density, candidate.energy)
-            self.moved = True
+        self.weight += self.subtree_weight
         near, far = self.end_momenta[path.side()], self.end_momenta[1 - path.side()]
-        may_go_on = join(Span(far, near, self.total_momentum), subtree, path.inverse_metric)
+        may_go_on = join(Span(far, near, self.total_momentum), subtree)
         for i in parallel(near.size):
             near[i] = subtree.last[i]
             self.total_momentum[i] = subtree.total[i]

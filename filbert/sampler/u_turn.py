@@ -25,21 +25,17 @@ class Span:
 
 
 @kernel
-def join(earlier: Span, later: Span, inverse_metric: Vector) -> bool:
+def join(earlier: Span, later: Span) -> bool:
     """Extend `later` back over `earlier`, and tell whether the path may go on.
 
     Beside the whole, it tests each half with the nearest point of the other. That catches a turn that falls
     between the halves, as happens on a normal target.
     """
     whole_start = whole_end = early_start = early_end = late_start = late_end = 0.0
-    for i in parallel(inverse_metric.size):
+    for i in parallel(later.total.size):
         first, before, after, last = earlier.first[i], earlier.last[i], later.first[i], later.last[i]
-        early_total, late_total, scale = earlier.total[i], later.total[i], inverse_metric[i]
-        whole, early, late = (
-            scale * (early_total + late_total),
-            scale * (early_total + after),
-            scale * (before + late_total),
-        )
+        early_total, late_total = earlier.total[i], later.total[i]
+        whole, early, late = early_total + late_total, early_total + after, before + late_total
         whole_start += whole * first
         whole_end += whole * last
         early_start += early * first
@@ -47,5 +43,5 @@ def join(earlier: Span, later: Span, inverse_metric: Vector) -> bool:
         late_start += late * before
         late_end += late * last
         later.first[i] = first
-        later.total[i] = early_total + late_total
+        later.total[i] = whole
     return whole_start > 0 and whole_end > 0 and early_start > 0 and early_end > 0 and late_start > 0 and late_end > 0

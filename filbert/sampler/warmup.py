@@ -1,129 +1,220 @@
-"""Warm-up: dual averaging of the step size, and a diagonal metric from draws and their gradients.
+"""Warm-up: windows of growing length, after each of which the chains of an item pool what they saw.
 
-The method is that of Seyboldt, Carlson and Carpenter (arXiv:2603.18845).
+Items that reach a stop together are handled together, but nothing passes between them.
 """
 
-import math
-from typing import Annotated
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
-from filbert.kernel.frontend import kernel
-from filbert.kernel.language import clamp, is_finite, parallel, real, select, sqrt
-from filbert.kernel.state import State, Vector, Vectors
-from filbert.sampler.tree import Point, Tree
-from filbert.shaders.elementary import exp, log
+import numpy as np
+from numpy.typing import NDArray
 
-FIRST_STEP_SIZE = 0.1
-# With a metric that fits, a step of 2 is already unstable. The limit acts only where the density is flat.
-LOG_MAX_STEP_SIZE = math.log(math.pi)
-OFFSET, GAIN, DECAY = 10.0, 0.05, 0.75  # t₀, γ and κ of Hoffman and Gelman
-METRIC_LIMIT = 1e30
-EARLY_SHARE, ADAPTING_SHARE = 0.3, 0.85
-EARLY_WINDOW, FIRST_LATE_WINDOW = 10, 80
-MIN_WINDOW = 3
+from filbert.core.settings import MAX_AUTOMATIC_TUNE, Settings
+from filbert.sampler import trajectory_length
+from filbert.sampler.centring import Hierarchy, Points
+from filbert.sampler.chain import NOTES
+from filbert.sampler.ensemble import Ensemble, Shape
+from filbert.sampler.metric import Metric, Reals, deviations, fit_metric, own_scales, room_for_directions, squares
+from filbert.sampler.step_size import FIRST_STEP_SIZE, MAX_STEP_SIZE
 
-
-class StepSize(State):
-    count: int
-    log_centre: float
-    shortfall: float  # of the acceptance rate, averaged
-    log_current: float
-    log_average: float
-
-    @kernel
-    def restart(self) -> None:
-        self.count, self.shortfall = 0, 0.0
-        self.log_current = self.log_average = math.log(FIRST_STEP_SIZE)
-        self.log_centre = math.log(10 * FIRST_STEP_SIZE)
-
-    @kernel
-    def learn(self, acceptance: float, target: float) -> None:
-        self.count += 1
-        count = real(self.count)
-        self.shortfall += (target - acceptance - self.shortfall) / (count + OFFSET)
-        self.log_current = min(self.log_centre - self.shortfall * sqrt(count) / GAIN, LOG_MAX_STEP_SIZE)
-        self.log_average += exp(-DECAY * log(count)) * (self.log_current - self.log_average)
+FIRST_WINDOW, GROWTH = 6, 1.55
+# The last window only tunes the step size.
+LAST_WINDOW, LAST_SHARE = 25, 0.1
+# The first windows are far from the posterior and have a poor metric, so deep trees would be wasted.
+EARLY_DEPTHS = 4, 5, 6, 7
+# Windows count from 0.
+LOW_RANK_FROM, CENTRING_FROM, JUDGED_FROM = 1, 2, 4
+# Chains agree if, for every parameter, the means of their halves vary by less than this share of its variance.
+MAX_DISAGREEMENT = 0.35
+# Where more draws than this diverge, the target's distance from 1 is halved, up to the limit.
+MAX_DIVERGING, MAX_RAISED_TARGET = 0.005, 0.95
+# A chain is restarted beside the best if the log of its mode's mass is less by this, and a half for each parameter.
+NEGLIGIBLE_MASS = 15.0
 
 
-class Moments(State):
-    """Welford's running means and sums of squared deviations, in two windows."""
+@dataclass(frozen=True)
+class Checked:
+    """Draws in the model's coordinates, by item, chain and row, and the least spread of each coordinate."""
 
-    means: Annotated[Vectors, 2]
-    squares: Annotated[Vectors, 2]
-
-    @kernel
-    def add(self, window: int, count: int, i: int, value: float) -> float:
-        """Add the window's `count`th value, and give its sum of squares."""
-        mean = select(count == 1, value, self.means[window][i])
-        step = value - mean
-        mean += step / count
-        self.means[window][i] = mean
-        squares = self.squares[window][i] = select(count == 1, 0.0, self.squares[window][i]) + step * (value - mean)
-        return squares
+    items: NDArray[Any]
+    points: Points
+    scales: Reals
+    is_early: bool
 
 
-class Metric(State):
-    """Two overlapping windows. The older one gives the metric, until the newer is full and takes its place."""
-
-    older: int
-    older_count: int
-    newer_count: int
-    positions: Moments
-    gradients: Moments
-
-    @kernel
-    def learn(self, point: Point, inverse_metric: Vector) -> None:
-        self.older_count += 1
-        self.newer_count += 1
-        older, newer = self.older, 1 - self.older
-        for i in parallel(inverse_metric.size):
-            position, gradient = point.position[i], point.gradient[i]
-            self.positions.add(newer, self.newer_count, i, position)
-            self.gradients.add(newer, self.newer_count, i, gradient)
-            # For independent normals this is the variance, from any few points.
-            estimate = sqrt(self.positions.add(older, self.older_count, i, position)) / sqrt(
-                self.gradients.add(older, self.older_count, i, gradient)
-            )
-            is_usable = self.older_count >= MIN_WINDOW and estimate > 0.0 and is_finite(estimate)
-            inverse_metric[i] = select(is_usable, clamp(estimate, 1 / METRIC_LIMIT, METRIC_LIMIT), inverse_metric[i])
-
-    @kernel
-    def switch_windows(self) -> None:
-        self.older, self.older_count, self.newer_count = 1 - self.older, self.newer_count, 0
+def window_ends(tune: int) -> list[int]:
+    """The stops of a warm-up of this length. The last window but one takes what another would not fill."""
+    last = min(max(LAST_WINDOW, int(LAST_SHARE * tune)), tune // 3)
+    lengths = (round(FIRST_WINDOW * GROWTH**number) for number in itertools.count())
+    ends = [*itertools.takewhile(lambda end: end <= 0.8 * (tune - last), itertools.accumulate(lengths))]
+    return [*ends, *[tune - last] * (tune - last >= FIRST_WINDOW), tune]
 
 
-class Warmup(State):
-    step_size: StepSize
-    metric: Metric
-    late_window: int
-    has_estimate: bool
+class Warmup:
+    """All that it knows is in the ensemble, so a checkpoint of that is enough."""
 
-    @kernel
-    def begin(self, point: Point, inverse_metric: Vector) -> None:
-        self.step_size.restart()
-        self.late_window = FIRST_LATE_WINDOW
-        for i in parallel(inverse_metric.size):
-            slope = abs(point.gradient[i])
-            inverse_metric[i] = select(slope > 0.0, clamp(1.0 / slope, 1 / METRIC_LIMIT, METRIC_LIMIT), 1.0)
+    def __init__(self, ensemble: Ensemble, settings: Settings) -> None:
+        self.ensemble, self.settings = ensemble, settings
+        self.ends = window_ends(MAX_AUTOMATIC_TUNE if settings.tune is None else settings.tune)
 
-    @kernel
-    def learn(self, tree: Tree, draw: int, tune: int, target: float) -> None:
-        """Learn from the transition that has just ended, which is number `draw` from 0."""
-        metric, frozen_from = self.metric, ADAPTING_SHARE * real(tune)
-        is_early = real(draw) < EARLY_SHARE * real(tune)
-        window = select(is_early, EARLY_WINDOW, self.late_window)
-        # No new window starts if it could not fill. From then on the metric changes little.
-        is_late = real(draw + window) > frozen_from
-        acceptance = select(is_late, tree.symmetric_acceptance, tree.acceptance) / tree.trajectory.steps
-        self.step_size.learn(acceptance, target)
-        if tree.moved and real(draw) < frozen_from:
-            if metric.newer_count >= window and not is_late:
-                metric.switch_windows()
-                self.late_window += select(is_early, 0, window // 2)
-            metric.learn(tree.draw, tree.trajectory.inverse_metric)
-            if metric.older_count >= MIN_WINDOW and not self.has_estimate:
-                self.has_estimate = True
-                self.step_size.restart()
+    def begin(self) -> None:
+        field, everything = self.ensemble.field, slice(None)
+        field("orders.tune")[:], field("orders.hmc_steps")[:] = self.ends[-1], trajectory_length.first(self.settings)
+        field("step_size.value")[:], field("step_size.target")[:] = FIRST_STEP_SIZE, self.settings.target_accept
+        if self.ends[-1]:
+            self._order(everything, 0, 0, self.ends[0])
+        else:
+            self._release(everything, 0)
 
-    @kernel
-    def next_step_size(self, is_warming_up: bool) -> float:
-        return exp(select(is_warming_up, self.step_size.log_current, self.step_size.log_average))
+    def update(self, arrived: NDArray[Any]) -> Iterator[Checked]:
+        """Learn from the windows of these items, and give them their next orders."""
+        ensemble, alike = self.ensemble, defaultdict(list)
+        facts = (ensemble.field(name)[arrived, 0].tolist() for name in ("draw", "orders.tune"))
+        for item, *key in zip(arrived.tolist(), *ensemble.windows[arrived].T.tolist(), *facts, strict=True):
+            alike[ensemble.shapes[item], *key].append(item)
+        for (shape, number, rows, draw, tune), members in alike.items():
+            items = np.array(members)
+            with np.errstate(all="ignore"):
+                window = _Window(ensemble, items, shape, rows)
+                if draw == tune:
+                    self._finish(window, tune)
+                else:
+                    self._adapt(window, number, draw)
+            if draw == tune or number == CENTRING_FROM:
+                metric = window.metric
+                least = metric.scales * (1 + metric.stretches.min(axis=1, initial=0))[:, None, None]
+                yield Checked(items, window.points, least, is_early=draw < tune)
+
+    def _order(self, items: Any, number: int, draw: int, stop: int) -> None:
+        field, limit = self.ensemble.field, self.settings.max_tree_depth
+        # The first draws of a window still reflect the last metric.
+        usable = stop - draw - (stop - draw) // 5
+        field("orders.stop")[items] = stop
+        field("orders.stride")[items] = max(usable // self.ensemble.window_rows, 1)
+        is_early = number < len(EARLY_DEPTHS) and stop < self.ends[-1]
+        field("orders.depth")[items] = min(EARLY_DEPTHS[number], limit) if is_early else limit
+        field("step_size.crossings")[items], field("step_size.excess")[items] = min(number, JUDGED_FROM), 0.0
+        self.ensemble.windows[items] = number, min(usable, self.ensemble.window_rows)
+
+    def _release(self, items: Any, tune: int) -> None:
+        self.ensemble.field("orders.stop")[items] = tune + self.settings.draws
+        self.ensemble.field("orders.depth")[items] = self.settings.max_tree_depth
+
+    def _adapt(self, window: "_Window", number: int, draw: int) -> None:
+        items, settled = window.items, np.zeros(len(window.items), bool)
+        if number >= JUDGED_FROM:
+            unsettled = window.restart_strays() | window.raise_target()
+            settled = ~unsettled & window.chains_agree() & (self.settings.tune is None)
+        window.refit(number >= LOW_RANK_FROM, number >= CENTRING_FROM)
+        trajectory_length.set_hmc_steps(window.ensemble, items, window.white_positions, self.settings)
+        self._order(items, number + 1, draw, self.ends[number + 1])
+        if settled.any():
+            targets = self.ensemble.field("step_size.target")[items, 0]
+            # A higher target makes rejections rarer, so it takes longer to measure.
+            for target in np.unique(targets[settled]):
+                chosen = items[settled & (targets == target)]
+                tune = min(
+                    draw + round(max(LAST_WINDOW * max(0.2 / (1 - target), 1), LAST_SHARE * draw)), self.ends[-1]
+                )
+                self._order(chosen, number + 1, draw, tune)
+                self.ensemble.field("orders.tune")[chosen] = tune
+
+    def _finish(self, window: "_Window", tune: int) -> None:
+        items, sizes = window.items, self.ensemble.field("step_size.value")
+        shares = self.ensemble.shares[items]
+        typical = np.exp((np.log(sizes[items]) * shares).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True))
+        sizes[items] = np.where(shares, typical, sizes[items])
+        self._release(items, tune)
+        white = window.metric.white_positions(deviations(window.sampled.positions)), deviations(window.white_gradients)
+        trajectory_length.set_hmc_steps(self.ensemble, items, lambda: white[0], self.settings)
+        trajectory_length.limit_depth(self.ensemble, items, *white, self.settings)
+
+
+class _Window:
+    """What the chains of some items noted. Row 0 is the latest draw."""
+
+    def __init__(self, ensemble: Ensemble, items: NDArray[Any], shape: Shape, rows: int) -> None:
+        self.ensemble, self.items, self.size = ensemble, items, shape.dimension
+        noted, width = ensemble.window[items, :, :rows].astype(np.float64, copy=False), ensemble.width
+        self.notes = dict(zip(NOTES, noted[..., 2 * width :].transpose(3, 0, 1, 2), strict=True))
+        self.metric = Metric(
+            ensemble.field("tree.trajectory.scales")[items, :, : self.size].astype(np.float64, copy=False),
+            ensemble.field("tree.trajectory.blocks")[items],
+            ensemble.directions[items, :, : self.size],
+            ensemble.stretches[items],
+        )
+        self.white_gradients = noted[..., width : width + self.size]
+        gradients = self.metric.plain_gradients(self.white_gradients)
+        self.sampled = self.points = Points(noted[..., : self.size], gradients, self.notes["log_density"])
+        self.hierarchy = Hierarchy(shape.groups, ensemble.loadings[items, :, : self.size]) if shape.groups else None
+        if self.hierarchy:
+            self.points = self.hierarchy.converted(self.sampled, to_model=True)
+
+    def white_positions(self) -> Reals:
+        return self.metric.white_positions(deviations(self.sampled.positions))
+
+    def restart_strays(self) -> NDArray[np.bool_]:
+        """Move each chain that has come to rest in a mode of no weight to the best chain. It says in which items."""
+        values, margin = self.sampled.log_densities, NEGLIGIBLE_MASS + self.size / 2
+        heights, half = values.mean(axis=2), values.shape[2] // 2
+        deficits = heights.max(axis=1, keepdims=True) - heights
+        strays = deficits > margin
+        if strays.any():
+            xx, gg = (squares(deviations(part)) for part in (self.sampled.positions, self.sampled.gradients))
+            masses = heights + np.log(own_scales(xx, gg, self.metric.scales)).sum(axis=2)
+            climbs = values[..., :half].mean(axis=2) - values[..., half:].mean(axis=2)
+            best = heights.argmax(axis=1)
+            strays &= (masses[np.arange(len(best)), best, None] - masses > margin) & (climbs < deficits / 4)
+            for at, chain in np.argwhere(strays):
+                self._copy_chain(at, best[at], chain)
+        return np.asarray(strays.any(axis=1))
+
+    def _copy_chain(self, at: int, source: int, chain: int) -> None:
+        arrays = *vars(self.points).values(), *vars(self.sampled).values(), self.white_gradients, self.notes["diverged"]
+        rows = self.white_gradients.shape[2]
+        for array in arrays:
+            array[at, chain] = np.roll(array[at, source], (chain + 1) * rows // (self.ensemble.chains + 1), axis=0)
+        self.metric.scales[at, chain] = self.metric.scales[at, source]
+        sizes, item = self.ensemble.field("step_size.value"), self.items[at]
+        sizes[item, chain] = sizes[item, source]
+        self.ensemble.restarts[item] += 1
+
+    def raise_target(self) -> NDArray[np.bool_]:
+        """Divergences bias the draws, and smaller steps often end them. It says which items now aim higher."""
+        targets, diverged = self.ensemble.field("step_size.target"), self.notes["diverged"]
+        old = targets[self.items, 0]
+        raised = (diverged.sum(axis=(1, 2)) > 1 + MAX_DIVERGING * diverged[0].size) & (old < MAX_RAISED_TARGET - 1e-6)
+        targets[self.items[raised]] = np.minimum((1 + old[raised, None]) / 2, MAX_RAISED_TARGET)
+        return np.asarray(raised)
+
+    def chains_agree(self) -> NDArray[np.bool_]:
+        values = np.concatenate([self.points.positions, self.points.log_densities[..., None]], axis=3)
+        items, chains, rows, width = values.shape
+        halves = values[:, :, : rows // 2 * 2].reshape(items, 2 * chains, rows // 2, width)
+        within = squares(deviations(halves)).mean(axis=1) / (rows // 2 - 1)
+        excess = halves.mean(axis=2).var(axis=1, ddof=1) / within - 1 / (rows // 2)
+        return np.asarray((excess < MAX_DISAGREEMENT).all(axis=1))
+
+    def refit(self, may_be_low_rank: bool, may_recentre: bool) -> None:
+        ensemble, items, size, field = self.ensemble, self.items, self.size, self.ensemble.field
+        if self.hierarchy and may_recentre:
+            hierarchy = self.hierarchy.fitted(self.points)
+            self.sampled = hierarchy.converted(self.points, to_model=False)
+            ensemble.set_hierarchy(items, hierarchy)
+        x, g = deviations(self.sampled.positions), deviations(self.sampled.gradients)
+        rank = may_be_low_rank * room_for_directions(size)
+        self.metric, ensemble.shares[items] = fit_metric(x, g, self.metric, rank, ensemble.block_costs[items])
+        white = self.metric.white_gradients(self.sampled.gradients)
+        # The largest gradients limit the step size, so their change predicts its change.
+        ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(deviations(white)).sum(axis=2))
+        sizes = field("step_size.value")[items] * np.where((ratios > 0) & (ratios < np.inf), ratios, 1)
+        field("step_size.value")[items] = np.minimum(sizes, MAX_STEP_SIZE)
+        field("tree.trajectory.scales")[items, :, :size] = self.metric.scales
+        field("tree.trajectory.blocks")[items] = self.metric.blocks
+        ensemble.directions[items, :, :size], ensemble.stretches[items] = self.metric.directions, self.metric.stretches
+        field("tree.draw.position")[items, :, :size] = self.sampled.positions[:, :, 0]
+        field("tree.draw.gradient")[items, :, :size] = white[:, :, 0]
+        field("tree.draw.log_density")[items] = self.sampled.log_densities[:, :, 0]

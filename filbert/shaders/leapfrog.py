@@ -1,11 +1,13 @@
 """The leapfrog step, and the fused chain of K steps."""
 
+from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 from filbert.kernel.frontend import kernel
-from filbert.kernel.language import parallel, select
+from filbert.kernel.language import parallel, select, temporary
 from filbert.kernel.state import State, Vector, Vectors
 from filbert.kernel.values import Row
+from filbert.shaders.geometry import Centring, LowRank
 
 FORWARD, BACKWARD = 0, 1
 
@@ -15,8 +17,17 @@ class Density(Protocol):
         """Kernel code that gives the log density at `position`, and writes its gradient."""
 
 
+@dataclass(frozen=True)
+class Geometry:
+    low_rank: LowRank
+    centring: Centring
+
+
 class Trajectory(State):
     """The two ends of a path, and the way that it grows.
+
+    The inverse metric is T Tᵀ, with T = diag(scales) · W. Momenta and gradients are kept multiplied by Tᵀ, so the
+    tree builder needs no metric.
 
     Doubling d adds 2ᵈ steps to the end that bit d of `directions` names. So the steps are known before any
     tree is built from them.
@@ -26,7 +37,9 @@ class Trajectory(State):
     directions: int
     depth: int  # the doubling that the next step belongs to
     steps: int  # taken so far
-    inverse_metric: Vector
+    blocks: int  # of the low-rank directions in W
+    groups: int  # that are partly non-centred
+    scales: Vector
     positions: Annotated[Vectors, 2]
     momenta: Annotated[Vectors, 2]
     gradients: Annotated[Vectors, 2]
@@ -46,8 +59,9 @@ class Trajectory(State):
     def copy_from(self, other: "Trajectory") -> None:
         self.step_size, self.directions = other.step_size, other.directions
         self.depth, self.steps = other.depth, other.steps
-        for i in parallel(self.inverse_metric.size):
-            self.inverse_metric[i] = other.inverse_metric[i]
+        self.blocks, self.groups = other.blocks, other.groups
+        for i in parallel(self.scales.size):
+            self.scales[i] = other.scales[i]
             for side in FORWARD, BACKWARD:
                 self.positions[side][i] = other.positions[side][i]
                 self.momenta[side][i] = other.momenta[side][i]
@@ -62,7 +76,7 @@ class Request(State):
 
 
 @kernel
-def leapfrog_step(density: Density, trajectory: Trajectory) -> float:
+def leapfrog_step(density: Density, geometry: Geometry, has_groups: bool, trajectory: Trajectory) -> float:
     """Move the growing end by one step, and give the log density there. The caller counts the step."""
     side = trajectory.side()
     position, momentum, gradient = (trajectory.positions[side], trajectory.momenta[side], trajectory.gradients[side])
@@ -70,16 +84,34 @@ def leapfrog_step(density: Density, trajectory: Trajectory) -> float:
     for i in parallel(position.size):
         kicked = momentum[i] + 0.5 * step * gradient[i]
         momentum[i] = kicked
-        position[i] += step * trajectory.inverse_metric[i] * kicked
-    log_density = density(position, gradient)
+        position[i] += step * trajectory.scales[i] * kicked
+    for block in range(trajectory.blocks):
+        change = geometry.low_rank.change(block, momentum)
+        for i in parallel(position.size):
+            position[i] += step * trajectory.scales[i] * change(i)
+    if has_groups:
+        kept = temporary(position.size), temporary(position.size)
+        log_density = geometry.centring.expand(trajectory.groups, position, *kept) + density(position, gradient)
+        geometry.centring.pull_back(trajectory.groups, position, gradient, *kept)
+    else:
+        log_density = density(position, gradient)
     for i in parallel(position.size):
-        momentum[i] += 0.5 * step * gradient[i]
+        slope = gradient[i] = trajectory.scales[i] * gradient[i]
+        momentum[i] += 0.5 * step * slope
+    for block in range(trajectory.blocks):
+        change = geometry.low_rank.change(block, gradient)
+        for i in parallel(position.size):
+            extra = change(i)
+            gradient[i] += extra
+            momentum[i] += 0.5 * step * extra
     return log_density
 
 
 @kernel
 def leapfrog_chain(
     density: Density,
+    geometry: Geometry,
+    has_groups: bool,
     request: Request,
     positions: Row[float],
     momenta: Row[float],
@@ -87,11 +119,11 @@ def leapfrog_chain(
     log_densities: Row[float],
 ) -> None:
     """Take `request.count` steps, and write the state after each. The request is left as it was."""
-    dimension = request.trajectory.inverse_metric.size
+    dimension = request.trajectory.scales.size
     trajectory = Trajectory.local(dimension)
     trajectory.copy_from(request.trajectory)
     for step in range(request.count):
-        log_densities[step] = leapfrog_step(density, trajectory)
+        log_densities[step] = leapfrog_step(density, geometry, has_groups, trajectory)
         side = trajectory.side()
         for i in parallel(dimension):
             positions.row(step, dimension)[i] = trajectory.positions[side][i]

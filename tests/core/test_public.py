@@ -11,7 +11,7 @@ def test_the_public_names():
     assert all(issubclass(getattr(filbert, name), filbert.FilbertError) for name in errors)
     assert set(filbert.__all__) - errors == {
         *("Model", "SamplingWarning", "Settings", "Steps", "__version__"),
-        *("devices", "diagnose", "leapfrog", "log_density", "read_trace", "sample", "summary"),
+        *("devices", "diagnose", "from_pymc", "leapfrog", "log_density", "read_trace", "sample", "summary"),
     }
 
 

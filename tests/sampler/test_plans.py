@@ -9,11 +9,11 @@ import filbert
 from filbert import Model, Settings
 from filbert.cpu.device import CpuDevice, cpu_device
 from filbert.graph.compile import evaluate
-from filbert.inference import prepare
 from filbert.kernel.device import DeviceInfo
 from filbert.models.binding import bind
 from filbert.sampler import plan as planning
 from filbert.sampler.estimate import Workload
+from filbert.sampler.sampling import prepare
 from tests.support.statistics import assert_mean, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")

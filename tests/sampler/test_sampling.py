@@ -119,7 +119,7 @@ def test_draws_do_not_depend_on_threads_and_stay_in_range(monkeypatch, tree):
     results = []
     for threads in 1, 3:
         device = CpuDevice(threads, checked=True)
-        for module in "plan", "drivers":
+        for module in "plan", "drivers", "ensemble":
             monkeypatch.setattr(f"filbert.sampler.{module}.cpu_device", lambda device=device: device)
         results.append(
             draws_of(sample(FUNNEL, FUNNEL_DATA, tree=tree, chains=5, thin=3, max_tree_depth=3, save_warmup=True))
@@ -254,15 +254,15 @@ def test_a_million_rows_are_summed_accurately(precision):
 @TREES
 def test_ctrl_c_keeps_the_finished_draws(device, monkeypatch, tree):
     options = {"device": device.info.id, "tree": tree, "tune": 20}
-    real_update = filbert.sampler.progress.ProgressBars.update
+    real_update = filbert.core.progress.ProgressBars.update
 
     def update(self, state):
         real_update(self, state)
-        if state.field("draw").min() > 50:
+        if state.draws.min() > 50:
             _thread.interrupt_main()
 
     with monkeypatch.context() as patch:
-        patch.setattr(filbert.sampler.progress.ProgressBars, "update", update)
+        patch.setattr(filbert.core.progress.ProgressBars, "update", update)
         patch.setattr(pacing, "FIRST_OPERATIONS", 1e6)
         with pytest.warns(filbert.SamplingWarning, match="interrupted"):
             cut = sample(CORRELATED, draws=200_000, **options)
@@ -273,7 +273,7 @@ def test_ctrl_c_keeps_the_finished_draws(device, monkeypatch, tree):
 
 
 def test_ctrl_c_before_any_draw_goes_through(monkeypatch):
-    monkeypatch.setattr("filbert.sampler.progress.ProgressBars.update", lambda *_: _thread.interrupt_main())
+    monkeypatch.setattr("filbert.core.progress.ProgressBars.update", lambda *_: _thread.interrupt_main())
     with pytest.raises(KeyboardInterrupt):
         sample(CORRELATED, tune=10**8)
 

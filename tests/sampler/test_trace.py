@@ -134,7 +134,7 @@ def test_the_diagnosis_names_each_problem(trace):
         funnel = sample("s ~ Normal(0, 3)\nx[9] ~ Normal(0, exp(s / 2))\ntarget += where(s < -1, -inf, 0)", draws=200)
     assert "diverged" in filbert.diagnose(funnel)[0]
     with pytest.warns(filbert.SamplingWarning, match="depth limit"):
-        ridge = sample("a ~ Normal(0, 100)\nb ~ Normal(a, 0.01)", max_tree_depth=3)
+        ridge = sample("a ~ Normal(0, 1)\nb ~ Normal(a * a, 0.01)", max_tree_depth=3)
     findings = " ".join(filbert.diagnose(ridge))
     for words in "depth limit", "R-hat is above 1.01 for", "effective sample size is below 400 for":
         assert words in findings

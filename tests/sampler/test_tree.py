@@ -13,15 +13,19 @@ from filbert.kernel.language import chain_index
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Row
 from filbert.models.binding import bind
+from filbert.sampler.stepper import geometry_argument
 from filbert.sampler.streams import Stream
 from filbert.sampler.tree import DIVERGED, GROWING, TOO_DEEP, Tree
-from filbert.shaders.leapfrog import leapfrog_step
+from filbert.shaders.leapfrog import Geometry, leapfrog_step
 from filbert.shaders.philox import Key
 from tests.support import oracle
 
 MAX_DEPTH = 6
 MODEL = "data s[k]\nx[k] ~ Flat()\ntarget += -0.5 * square(x / s) - 0.05 * x ** 4"
 SCALES, METRIC = np.array([0.4, 1.0, 1.1, 3.0]), np.array([0.5, 1.0, 0.9, 2.0])
+DIRECTIONS = np.vstack([np.linalg.qr(np.random.default_rng(0).normal(size=(4, 2))).Q.T, np.zeros((6, 4))])
+STRETCHES = np.array([0.3, -0.2, 0, 0, 0, 0, 0, 0])
+FACTOR = np.sqrt(METRIC)[:, None] * (np.eye(4) + DIRECTIONS.T * STRETCHES @ DIRECTIONS)
 
 
 def target(x):
@@ -35,9 +39,11 @@ def begin(tree: Tree, key: Key):
 
 
 @kernel
-def grow(density, tree: Tree, key: Key, spans: Row[float]):
+def grow(density, geometry: Geometry, tree: Tree, key: Key, spans: Row[float]):
     while tree.outcome == GROWING:
-        tree.absorb(leapfrog_step(density, tree.trajectory), Stream(key, chain_index(), 0), spans, MAX_DEPTH, 0)
+        tree.absorb(
+            leapfrog_step(density, geometry, False, tree.trajectory), Stream(key, chain_index(), 0), spans, MAX_DEPTH, 0
+        )
 
 
 class Forest:
@@ -48,19 +54,23 @@ class Forest:
         self.trees = trees = StateBuffers.zeros(Tree, device, self.count, 4, Type.F64)
         trees.field("draw.position")[:], trees.field("trajectory.step_size")[:] = positions, step_sizes
         trees.field("draw.log_density")[:], trees.field("draw.gradient")[:] = zip(*map(target, positions), strict=True)
-        trees.field("trajectory.inverse_metric")[:] = METRIC
+        trees.field("trajectory.scales")[:], trees.field("trajectory.blocks")[:] = np.sqrt(METRIC), 1
+        trees.field("draw.gradient")[:] = trees.field("draw.gradient") @ FACTOR
         device.prepare(build_program(begin), self.count, {"tree": trees, "key": Key(5, 0)}).run()
 
     def oracle(self, chain):
         names = "trajectory.positions", "trajectory.momenta", "trajectory.step_size", "trajectory.directions"
         position, momentum, step_size, directions = (self.trees.field(name)[chain].copy() for name in names)
-        return oracle.Nuts(target, oracle.start(target, position, momentum), step_size, METRIC, directions, MAX_DEPTH)
+        start = oracle.start(target, position, np.linalg.solve(FACTOR.T, momentum))
+        return oracle.Nuts(target, start, step_size, FACTOR @ FACTOR.T, directions, MAX_DEPTH)
 
     def grow(self):
         graph = bind(Model(MODEL), {"s": SCALES}).density_graph
         compiled = compile_graph(grow, graph, Precision.F64, self.device)
         spans = self.device.allocate(Type.F64, self.count, 3 * MAX_DEPTH * 4)
         arguments = compiled.arguments(graph, self.device) | {"tree": self.trees, "key": Key(5, 0), "spans": spans}
+        tables = self.device.put([DIRECTIONS.ravel(), STRETCHES])
+        arguments["geometry"] = geometry_argument(self.count, 8, 0, *tables, None, None)
         self.device.prepare(compiled.program, self.count, arguments).run()
 
 

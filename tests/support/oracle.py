@@ -13,9 +13,13 @@ class Point:
     log_density: float
 
 
+def velocity(momentum, inverse_metric):
+    return inverse_metric @ momentum if np.ndim(inverse_metric) == 2 else inverse_metric * momentum
+
+
 def step(target, point, step_size, inverse_metric):
     momentum = point.momentum + 0.5 * step_size * point.gradient
-    position = point.position + step_size * inverse_metric * momentum
+    position = point.position + step_size * velocity(momentum, inverse_metric)
     log_density, gradient = target(position)
     return Point(position, momentum + 0.5 * step_size * gradient, gradient, log_density)
 
@@ -56,7 +60,7 @@ class Nuts:
         self.reached_limit = True
 
     def energy(self, point):
-        return 0.5 * np.sum(self.inverse_metric * point.momentum**2) - point.log_density
+        return 0.5 * point.momentum @ velocity(point.momentum, self.inverse_metric) - point.log_density
 
     def build(self, point, sign, depth):
         """The next 2^depth steps, or None if they diverge or turn."""
@@ -80,5 +84,5 @@ class Nuts:
         return Tree(spans[0], chances, old.weight + new.weight), any(map(self.turns, spans))
 
     def turns(self, points):
-        total = self.inverse_metric * sum(point.momentum for point in points)
+        total = velocity(sum(point.momentum for point in points), self.inverse_metric)
         return not (total @ points[0].momentum > 0 and total @ points[-1].momentum > 0)

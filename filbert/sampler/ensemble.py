@@ -1,0 +1,99 @@
+"""The host's copy of all that the chains of some items know. A single run has one item."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from filbert.core.settings import Settings
+from filbert.cpu.device import cpu_device
+from filbert.kernel.device import StateBuffers
+from filbert.kernel.ir import Type
+from filbert.models.binding import BoundModel
+from filbert.models.points import initial_positions
+from filbert.sampler.centring import Group, Hierarchy
+from filbert.sampler.chain import NOTES, Chain
+from filbert.sampler.estimate import Workload
+from filbert.sampler.metric import Reals, room_for_directions
+from filbert.shaders.geometry import GROUP_LENGTH, LOADINGS, SIZE
+from filbert.shaders.philox import Key
+
+# The draws that the chains of an item note in one window.
+WINDOW_POINTS, MIN_WINDOW_ROWS, MAX_WINDOW_ELEMENTS = 256, 4, 2**24
+
+
+@dataclass(frozen=True)
+class Item:
+    bound: BoundModel
+    work: Workload
+    groups: tuple[Group, ...]
+    loadings: Reals | None
+    seed: int  # of its own streams
+
+
+class Shape(NamedTuple):
+    dimension: int
+    groups: tuple[Group, ...]
+
+
+def window_rows(chains: int, dimension: int) -> int:
+    return max(min(WINDOW_POINTS, MAX_WINDOW_ELEMENTS // (2 * dimension)) // chains, MIN_WINDOW_ROWS)
+
+
+class Ensemble:
+    """Arrays are by item, and then by chain. Vectors are padded to the `width` of the largest item."""
+
+    def __init__(self, items: Sequence[Item], costs: Sequence[float], settings: Settings, real: Type) -> None:
+        count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
+        self.chains, self.width = settings.chains, max(shape.dimension for shape in self.shapes)
+        self.window_rows, self.block_costs = window_rows(self.chains, self.width), np.array(costs)
+        self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
+        self._fields: dict[str, NDArray[Any]] = {}
+        rank = max(map(room_for_directions, {shape.dimension for shape in self.shapes}))
+        room = max(len(shape.groups) for shape in self.shapes)
+        self.window = np.zeros((count, self.chains, self.window_rows, 2 * self.width + len(NOTES)), real.dtype)
+        self.directions, self.stretches = np.zeros((count, rank, self.width)), np.zeros((count, rank))
+        self.groups = np.zeros((count, room, GROUP_LENGTH), np.int32)
+        self.loadings = np.zeros((count, LOADINGS * (room > 0), self.width))
+        self.windows = np.zeros((count, 2), np.int32)  # the number of the current one, and its rows
+        self.shares = np.zeros((count, self.chains), bool)  # the metric of its item
+        self.restarts = np.zeros(count, np.int32)
+        keys = [Key.from_seed(item.seed) for item in items]
+        self.field("orders.key_low").T[:] = [key.low for key in keys]
+        self.field("orders.key_high").T[:] = [key.high for key in keys]
+        is_real = np.arange(self.width) < np.array([shape.dimension for shape in self.shapes])[:, None, None]
+        self.field("tree.trajectory.scales")[:], self.field("initial")[:] = is_real, np.where(is_real, np.nan, 0)
+        for number, item in enumerate(items):
+            if settings.init:
+                self.field("initial")[number, :, : item.bound.dimension] = initial_positions(item.bound, settings.init)
+            for place, (start, _, scale, parents) in enumerate(item.groups):
+                self.groups[number, place] = start, 0, scale, *parents
+            if item.groups:
+                self.loadings[number, :, : item.bound.dimension] = item.loadings
+
+    @property
+    def has_groups(self) -> bool:
+        return self.groups.size > 0
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All that changes during a run."""
+        names = "window", "directions", "stretches", "groups", "loadings", "windows", "shares", "restarts"
+        parts = zip(("integers", "reals", "vectors"), self.state.buffers, strict=True)
+        return {name: getattr(self, name) for name in names} | {name: buffer.array for name, buffer in parts}
+
+    def field(self, name: str) -> NDArray[Any]:
+        """A view of one field of `Chain`."""
+        if name not in self._fields:
+            values = self.state.field(name)
+            self._fields[name] = values.reshape(-1, self.chains, *values.shape[1:], copy=False)
+        return self._fields[name]
+
+    def set_hierarchy(self, items: NDArray[Any], hierarchy: Hierarchy) -> None:
+        """A group that is left as the model has it gets no members, and so costs nothing."""
+        active, count = hierarchy.active, len(hierarchy.groups)
+        self.loadings[items, :, : hierarchy.loadings.shape[2]] = hierarchy.loadings
+        self.groups[items, :count, SIZE] = active * [group.size for group in hierarchy.groups]
+        self.field("tree.trajectory.groups")[items] = (active * np.arange(1, count + 1)).max(axis=1, keepdims=True)

@@ -1,0 +1,30 @@
+"""Tuning a chain's step size, by stochastic approximation with Kesten's rule.
+
+The gain falls only when the acceptance rate crosses its target, so a step size that is far off moves quickly.
+"""
+
+import math
+
+from filbert.kernel.frontend import kernel
+from filbert.kernel.state import State
+from filbert.shaders.elementary import exp
+
+FIRST_STEP_SIZE = 0.25
+# With a metric that fits, a step of 2 is already unstable. The limit acts only where the density is flat.
+MAX_STEP_SIZE = math.pi
+# Before the first crossing, a draw that accepts every step doubles the size, and none shrinks it more than fourfold.
+GAIN = math.log(2)
+
+
+class StepSize(State):
+    value: float
+    target: float  # for the acceptance rate
+    excess: float  # of the last draw's acceptance rate
+    crossings: int
+
+    @kernel
+    def learn(self, acceptance: float) -> None:
+        excess = acceptance - self.target
+        self.crossings += excess * self.excess < 0.0
+        change = GAIN * excess / ((1.0 - self.target) * (1 + self.crossings))
+        self.value, self.excess = min(self.value * exp(max(change, -2.0 * GAIN)), MAX_STEP_SIZE), excess
