@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,22 @@ from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
 from filbert.kernel.device import Buffer, Counters, Device, DeviceInfo, Launch, Placement, as_rows
 from filbert.kernel.emit.llvm_module import emit_llvm
-from filbert.kernel.ir import Type
+from filbert.kernel.ir import TYPES, Type
 from filbert.kernel.passes.bounds import FAULT, Checked, check_bounds
+from filbert.kernel.passes.dead_code import remove_dead_code
 from filbert.kernel.passes.outline import TILE
 from filbert.kernel.schedules import team
 from filbert.kernel.schedules.simd import ASSIST, MAIN, Simd
 
 CACHE_LINE = 64
+
+
+@dataclass
+class _Enqueued:
+    """How long a workgroup took the last time decides whether threads are worth waking."""
+
+    kernel: Kernel
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,7 @@ class CpuDevice(Device):
         self.info = DeviceInfo("cpu", self.processor.name, "cpu", True, memory, lanes, self.threads)
         self.counters = Counters()
         self._programs: weakref.WeakKeyDictionary[ir.Program, _Known] = weakref.WeakKeyDictionary()
+        self._enqueued: weakref.WeakKeyDictionary[ir.Program, _Enqueued] = weakref.WeakKeyDictionary()
 
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:
         size = rows * length * type.bytes
@@ -61,7 +72,7 @@ class CpuDevice(Device):
     def wrap(self, array: NDArray[Any]) -> Buffer:
         """A buffer over the memory of a C-contiguous array."""
         rows = as_rows(array)
-        return Buffer(self, Type(array.dtype.name), rows.shape[0], rows.shape[1], rows.ctypes.data, rows)
+        return Buffer(self, TYPES[array.dtype], rows.shape[0], rows.shape[1], rows.ctypes.data, rows)
 
     def put(self, arrays: Sequence[NDArray[Any]], interleaved: bool = False) -> list[Buffer]:
         return [self.wrap(np.ascontiguousarray(array)) for array in arrays]
@@ -94,6 +105,24 @@ class CpuDevice(Device):
         buffers = self.bind(kernel.layout, chains, workers, arguments)
         block, boxes = kernel.layout.pack(arguments, buffers), mailboxes.array.reshape(workers, team_size, -1)
         return CpuLaunch(kernel, block, buffers, chains, boxes, self.counters, known.checked, faults)
+
+    def enqueue(
+        self, program: ir.Program, workgroups: int, arguments: Mapping[str, Any], indirect: Buffer | None = None
+    ) -> None:
+        known = self._enqueued.get(program) or self._enqueued.setdefault(
+            program, _Enqueued(self._compile([replace(program, name=MAIN, body=remove_dead_code(program.body))]))
+        )
+        workgroups = workgroups if indirect is None else min(workgroups, int(indirect.array.prod()))
+        if workgroups:
+            layout, boxes = known.kernel.layout, np.empty((min(self.threads, workgroups), 1, 1), np.int32)
+            buffers = self.bind(layout, 0, 0, arguments)
+            launch = CpuLaunch(known.kernel, layout.pack(arguments, buffers), buffers, workgroups, boxes, self.counters)
+            launch.busy_seconds = known.seconds * workgroups
+            launch.run()
+            known.seconds = launch.busy_seconds / workgroups
+
+    def synchronize(self) -> None:
+        """The CPU finishes each kernel before it returns."""
 
     def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
         return TILE  # whatever the number of cores, because draws must not depend on it

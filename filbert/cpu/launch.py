@@ -42,8 +42,8 @@ class CpuLaunch:
     chains: int
     mailboxes: NDArray[Any]  # by worker and member
     counters: Counters
-    checked: Checked | None
-    faults: Buffer
+    checked: Checked | None = None
+    faults: Buffer | None = None
     busy_seconds: float = math.inf  # of all workers, in the last run
     is_staged: bool = False
 
@@ -58,7 +58,7 @@ class CpuLaunch:
         self.counters.dispatches += 1
         self.counters.submissions += 1
         self.counters.wait_seconds += time.perf_counter() - started
-        if self.checked:
+        if self.checked and self.faults:
             for fault in self.faults.array[self.faults.array[:, 0] != 0]:
                 raise KernelError(self.checked.describe(*fault))
 

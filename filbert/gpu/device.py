@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +13,14 @@ import vulkan as vk
 from numpy.typing import NDArray
 
 from filbert.core.errors import DeviceError
-from filbert.gpu.commands import Queue
-from filbert.gpu.launch import Shaders, Step, VulkanLaunch, rectangle
+from filbert.gpu.commands import Place, Queue
+from filbert.gpu.launch import Shaders, Step, VulkanLaunch, lanes_shader, rectangle
 from filbert.gpu.memory import MemoryPool
 from filbert.gpu.physical import PhysicalDevice, create_device
 from filbert.gpu.pipelines import Pipelines
 from filbert.gpu.transfers import transfer
 from filbert.kernel import ir
+from filbert.kernel.arguments import PUSH_BYTES, Layout
 from filbert.kernel.device import Buffer, Counters, Device, Launch, Placement
 from filbert.kernel.ir import Type
 from filbert.kernel.passes import loop_guard
@@ -28,6 +30,7 @@ from filbert.kernel.schedules.group import Group
 from filbert.kernel.schedules.lane import Lane
 
 SCHEDULES: dict[str, type[Schedule]] = {"group": Group, "grid": Grid, "lane": Lane}
+ADDRESS = struct.Struct("=Q")
 
 
 class VulkanDevice(Device):
@@ -39,10 +42,11 @@ class VulkanDevice(Device):
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.info, self.counters = physical, physical.info, Counters()
         handle = create_device(physical)
-        self.pool = MemoryPool(handle, physical)
         self.queue = Queue(handle, physical, self.counters)
+        self.pool = MemoryPool(self.queue, physical)
         self._pipelines = Pipelines(handle, physical, self.counters)
         self._shaders: weakref.WeakKeyDictionary[ir.Program, dict[Schedule, Shaders]] = weakref.WeakKeyDictionary()
+        self._enqueued: weakref.WeakKeyDictionary[ir.Program, tuple[Layout, Any]] = weakref.WeakKeyDictionary()
         self._destroy = weakref.finalize(self, _destroy, handle, self.pool, self.queue, self._pipelines)
 
     @property
@@ -59,6 +63,8 @@ class VulkanDevice(Device):
         size = rows * length * type.bytes
         with self.queue.lock:
             self.queue.require_open()
+            if placement is Placement.HOST:  # enqueued work may still read the slot, and the host does not queue
+                self.queue.finish()
             allocation = self.pool.allocate(size, placement)
         host = allocation.view(size).view(type.dtype).reshape(rows, length) if placement is Placement.HOST else None
         return Buffer(self, type, rows, length, allocation.address, host, allocation)
@@ -102,8 +108,43 @@ class VulkanDevice(Device):
                 self.queue.require_open()
                 steps.append(Step(self._pipelines.get(spirv), workgroups, dispatch.repeated, slots))
         buffers = self.bind(shaders.layout, chains, chains, arguments)
-        (block,) = self.put([np.frombuffer(shaders.layout.pack(arguments, buffers), np.int32)])
-        return VulkanLaunch(self.queue, self._pipelines, steps, block, buffers)
+        constants, kept = shaders.layout.pack(arguments, buffers), list(buffers.values())
+        if len(constants) > PUSH_BYTES:
+            kept += self.put([np.frombuffer(constants, np.int32)])
+            constants = ADDRESS.pack(kept[-1].address)
+        return VulkanLaunch(self.queue, self._pipelines, steps, constants, kept)
+
+    def enqueue(
+        self, program: ir.Program, workgroups: int, arguments: Mapping[str, Any], indirect: Buffer | None = None
+    ) -> None:
+        layout, pipeline = self._enqueued.get(program) or self._enqueued.setdefault(program, self._compile(program))
+        constants = layout.pack({**arguments, CHAINS: workgroups}, self.bind(layout, 0, 0, arguments))
+        with self.queue.lock:
+            block = self.allocate(Type.I32, 1, len(constants) // 4) if len(constants) > PUSH_BYTES else None
+            commands = self.queue.backlog()
+            if block:
+                commands.write(_place(block), constants)
+            commands.push(self._pipelines.layout, ADDRESS.pack(block.address) if block else constants)
+            across, down = rectangle(workgroups, self.physical.max_workgroups)
+            commands.dispatch(pipeline, across, down, _place(indirect) if indirect else None)
+            self.counters.dispatches += 1
+            self.queue.advance()
+
+    def synchronize(self) -> None:
+        with self.queue.lock:
+            self.queue.require_open()
+            self.queue.finish()
+
+    def _compile(self, program: ir.Program) -> tuple[Layout, Any]:
+        layout, spirv = lanes_shader(program, self.physical)
+        with self.queue.lock:
+            self.queue.require_open()
+            return layout, self._pipelines.get(spirv)
+
+
+def _place(buffer: Buffer) -> Place:
+    place: Place = buffer.allocation.place(buffer.address)
+    return place
 
 
 def _as_stored(buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:
@@ -112,9 +153,8 @@ def _as_stored(buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:
 
 def _destroy(handle: Any, pool: MemoryPool, queue: Queue, pipelines: Pipelines) -> None:
     with queue.lock:
-        queue.closed = True
-        pipelines.destroy()
         queue.destroy()
+        pipelines.destroy()
         pool.release()
         # A live NumPy view of mapped memory must stay valid, and then the device stays too.
         if not pool.statistics().reserved_bytes:

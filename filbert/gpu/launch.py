@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from filbert.gpu.pipelines import Pipelines
 from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
 from filbert.kernel.builder import Builder
-from filbert.kernel.device import Buffer
+from filbert.kernel.device import Buffer, DeviceInfo
 from filbert.kernel.emit.spirv import emit_spirv
 from filbert.kernel.ir import Op, Type
 from filbert.kernel.passes import loop_guard
+from filbert.kernel.passes.dead_code import remove_dead_code
 from filbert.kernel.schedules.dispatch import Dispatch, Schedule
 
 
@@ -31,11 +32,9 @@ class Shaders:
 
     @classmethod
     def of(cls, program: ir.Program, schedule: Schedule, physical: PhysicalDevice) -> Shaders:
-        info, values = physical.info, (item for item in ir.walk(program.body) if isinstance(item, ir.Value))
-        if not info.f64 and any(value.type is Type.F64 for value in values):
-            raise DeviceError(f'{info.name} has no f64. Use device="cpu", or precision="f32".')
+        _require_types(program, physical.info)
         dispatches = [replace(item, program=_within_count(item)) for item in schedule.apply(program)]
-        if info.kind == "software":
+        if physical.info.kind == "software":
             dispatches = [
                 replace(item, program=loop_guard.guard_loops(item.program, item.width, number))
                 for number, item in enumerate(dispatches)
@@ -46,6 +45,19 @@ class Shaders:
             layout,
             [emit_spirv(item.program, layout, item.width, physical.preserving) for item in dispatches],
         )
+
+
+def lanes_shader(program: ir.Program, physical: PhysicalDevice) -> tuple[Layout, bytes]:
+    """The code for a program that names its lanes."""
+    _require_types(program, physical.info)
+    program = _within_count(Dispatch(replace(program, body=remove_dead_code(program.body)), program.width))
+    layout = Layout([program])
+    return layout, emit_spirv(program, layout, program.width, physical.preserving)
+
+
+def _require_types(program: ir.Program, info: DeviceInfo) -> None:
+    if not info.f64 and any(isinstance(item, ir.Value) and item.type is Type.F64 for item in ir.walk(program.body)):
+        raise DeviceError(f'{info.name} has no f64. Use device="cpu", or else precision="f32" or dtype="float32".')
 
 
 def _within_count(dispatch: Dispatch) -> ir.Program:
@@ -79,11 +91,11 @@ class VulkanLaunch:
         queue: Queue,
         pipelines: Pipelines,
         steps: Sequence[Step],
-        block: Buffer,
-        buffers: Mapping[ir.Array, Buffer],
+        constants: bytes,
+        buffers: Sequence[Buffer],
     ) -> None:
-        self._queue, self._pipelines, self._steps, self._block = queue, pipelines, steps, block
-        self._buffers = buffers  # keeps the addresses in the block alive
+        self._queue, self._pipelines, self._steps, self._constants = queue, pipelines, steps, constants
+        self._buffers = buffers  # keeps the addresses in the arguments alive
         self._recorded: dict[int, Commands] = {}
         self._guards = [(step.guard_slots.array, step.repeated) for step in steps if step.guard_slots]
         self.is_staged = any(step.repeated for step in steps)
@@ -97,13 +109,13 @@ class VulkanLaunch:
         for slots, repeated in self._guards:
             if (slots != loop_guard.EXPECTED * (passes if repeated else 1)).any():
                 raise LoopLimitError(
-                    f"{self._block.device.info.name} is a software Vulkan device that ends loops after about "
+                    "This software Vulkan device ends loops after about "
                     '65,535 iterations, and this work needs more. Use device="cpu", or a real GPU.'
                 )
 
     def _record(self, passes: int) -> Commands:
         with self._queue.record() as commands:
-            commands.set_arguments(self._pipelines.layout, self._block.address)
+            commands.push(self._pipelines.layout, self._constants)
             for repeated, group in itertools.groupby(self._steps, lambda step: step.repeated):
                 for step in list(group) * (passes if repeated else 1):
                     commands.dispatch(step.pipeline, *step.workgroups)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-import weakref
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,14 +13,17 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import DeviceError
 from filbert.gpu.calls import failure
+from filbert.gpu.commands import Place, Queue
 from filbert.gpu.physical import PhysicalDevice
 from filbert.kernel.device import Placement
 
 SMALLEST_SLOT = 256
 SHARED_BLOCK = 2**20
+IDLE_SHARE = 0.25  # of the device's memory, beyond which idle blocks go back before the pool grows
 USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+    | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
@@ -57,16 +58,23 @@ class _Block:
         return self.size - len(self.free) * self.slot_size
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Allocation:
     """A slot, which goes back to the pool when nothing refers to it or to a view of it."""
 
     block: _Block
     offset: int
+    returned: deque[tuple[_Block, int]]
+
+    def __del__(self) -> None:
+        self.returned.append((self.block, self.offset))
 
     @property
     def address(self) -> int:
         return self.block.address + self.offset
+
+    def place(self, address: int) -> Place:
+        return self.block.buffer, address - self.block.address
 
     def view(self, size: int) -> NDArray[np.uint8]:
         memory = (ctypes.c_uint8 * self.block.slot_size).from_address(self.block.mapped + self.offset)
@@ -81,9 +89,10 @@ def slot_size(size: int) -> int:
 
 
 class MemoryPool:
-    def __init__(self, device: Any, physical: PhysicalDevice) -> None:
-        self._device, self._physical = device, physical
-        self._lock = threading.RLock()
+    """Enqueued work may still use a slot that has come back. The queue runs in order, so the next user waits for it."""
+
+    def __init__(self, queue: Queue, physical: PhysicalDevice) -> None:
+        self._queue, self._device, self._lock, self._physical = queue, queue.device, queue.lock, physical
         self._blocks: dict[tuple[Placement, int], list[_Block]] = defaultdict(list)
         # The garbage collector can run at any point, so it only queues what it frees.
         self._returned: deque[tuple[_Block, int]] = deque()
@@ -101,9 +110,7 @@ class MemoryPool:
             if block is None:
                 block = self._grow(slot, placement)
                 self._blocks[placement, slot].append(block)
-            allocation = Allocation(block, block.free.pop())
-        weakref.finalize(allocation, self._returned.append, (block, allocation.offset))
-        return allocation
+            return Allocation(block, block.free.pop(), self._returned)
 
     def statistics(self) -> PoolStatistics:
         with self._lock:
@@ -115,6 +122,7 @@ class MemoryPool:
     def release(self) -> None:
         """Give every block that holds no live buffer back to the driver."""
         with self._lock:
+            self._queue.finish()
             self._collect()
             for blocks in self._blocks.values():
                 for block in [block for block in blocks if not block.used_bytes]:
@@ -128,6 +136,9 @@ class MemoryPool:
             block.free.append(offset)
 
     def _grow(self, slot: int, placement: Placement) -> _Block:
+        held = self.statistics()
+        if held.reserved_bytes - held.used_bytes > IDLE_SHARE * self._physical.info.memory_bytes:
+            self.release()
         try:
             try:
                 return self._new_block(slot, placement)

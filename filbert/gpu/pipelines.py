@@ -9,9 +9,9 @@ import vulkan as vk
 from filbert.gpu.calls import reporting
 from filbert.gpu.physical import PhysicalDevice
 from filbert.kernel import cache
+from filbert.kernel.arguments import PUSH_BYTES
 from filbert.kernel.device import Counters
 
-ADDRESS_BYTES = 8
 # The start of every driver's cache data: its length, version 1, the vendor, the device and the cache UUID.
 HEADER = struct.Struct("<4I16s")
 
@@ -24,7 +24,7 @@ class Pipelines:
         self._header = HEADER.pack(HEADER.size, 1, physical.vendor_id, physical.device_id, physical.cache_uuid)
         self._lock = threading.Lock()
         self._pipelines: dict[bytes, Any] = {}
-        ranges = [vk.VkPushConstantRange(stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT, offset=0, size=ADDRESS_BYTES)]
+        ranges = [vk.VkPushConstantRange(stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT, offset=0, size=PUSH_BYTES)]
         with reporting("create a pipeline layout"):
             self.layout = vk.vkCreatePipelineLayout(
                 device, vk.VkPipelineLayoutCreateInfo(pPushConstantRanges=ranges), None

@@ -20,7 +20,7 @@ ALIGNMENT = 16
 class _Piece:
     buffer: Buffer
     elements: NDArray[Any]  # on the host
-    buffer_start: int
+    address: int
     staging_start: int
     size: int
 
@@ -34,7 +34,10 @@ def transfer(queue: Queue, pool: MemoryPool, pairs: Sequence[tuple[Buffer, NDArr
         staged = [memory[piece.staging_start :][: piece.size].view(piece.buffer.type.dtype) for piece in pieces]
         with queue.record() as commands:
             for piece in pieces:
-                ends = (staging, piece.staging_start), (piece.buffer.allocation, piece.buffer_start)
+                ends = (
+                    staging.place(staging.address + piece.staging_start),
+                    piece.buffer.allocation.place(piece.address),
+                )
                 commands.copy(ends[not upload], ends[upload], piece.size)
         if upload:
             for piece, view in zip(pieces, staged, strict=True):
@@ -49,7 +52,7 @@ def _batches(pairs: Sequence[tuple[Buffer, NDArray[Any]]]) -> Iterator[list[_Pie
     batch: list[_Piece] = []
     used = 0
     for buffer, elements in pairs:
-        width, done, start = buffer.type.bytes, 0, buffer.address - buffer.allocation.address
+        width, done, start = buffer.type.bytes, 0, buffer.address
         while done < buffer.size:
             count = min(buffer.size - done, (STAGING_BYTES - used) // width)
             batch.append(_Piece(buffer, elements[done : done + count], start + done * width, used, count * width))

@@ -12,7 +12,9 @@ from filbert.kernel import ir
 from filbert.kernel.builder import INTEGER_FOLDS
 from filbert.kernel.ir import Space, Type
 
-FORMATS = {Type.I32: "i", Type.U32: "I", Type.I64: "q", Type.F32: "f", Type.F64: "d"}
+FORMATS = {Type.I32: "i", Type.U32: "I", Type.I64: "q", Type.U64: "Q", Type.F32: "f", Type.F64: "d"}
+# Every Vulkan device takes a block of this size as push constants. Of a larger one it takes the address.
+PUSH_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,13 @@ class Layout:
         for field in sorted(fields, key=lambda field: -field_type(field).bytes):
             self.offsets[field] = self.size
             self.size += field_type(field).bytes
+        self._struct = struct.Struct("=" + "".join(FORMATS[field_type(field)] for field in self.offsets))
 
     def pack(self, arguments: Mapping[str, Any], buffers: Mapping[ir.Array, Any]) -> bytes:
         """The block, given the host's arguments and a buffer for each array."""
         values = list(self._values(arguments, buffers))
         try:
-            return struct.pack("=" + "".join(FORMATS[field_type(field)] for field in self.offsets), *values)
+            return self._struct.pack(*values)
         except (struct.error, OverflowError) as error:
             raise KernelError(f"A kernel's argument does not fit its type: {error}.") from None
 
@@ -95,6 +98,8 @@ def row_length(array: ir.Array, buffer: Any) -> int:
 
 def look_up(arguments: Mapping[str, Any], name: str) -> Any:
     """The argument with a dotted name, whose parts are keys or attributes."""
+    if name in arguments:
+        return arguments[name]
     item: Any = arguments
     try:
         for part in name.split("."):

@@ -80,6 +80,11 @@ class Buffer:
         host = None if self.host is None else self.host.reshape(1, -1)[:, start : start + length]
         return replace(self, rows=1, length=length, address=self.address + start * self.type.bytes, host=host)
 
+    def viewed_as(self, type: Type) -> Buffer:
+        """The same memory, as another type of the same size."""
+        host = None if self.host is None else self.host.view(type.dtype)
+        return Buffer(self.device, type, self.rows, self.length, self.address, host, self.allocation, self.interleaved)
+
     @property
     def array(self) -> NDArray[Any]:
         """The memory itself, of shape (rows, length)."""
@@ -120,6 +125,19 @@ class Device(ABC):
         self, program: ir.Program, chains: int, arguments: Mapping[str, Any], schedule: str | None = None
     ) -> Launch:
         """Compile a program, or find it compiled, and bind its arguments. The first of `schedules` is the default."""
+
+    @abstractmethod
+    def enqueue(
+        self, program: ir.Program, workgroups: int, arguments: Mapping[str, Any], indirect: Buffer | None = None
+    ) -> None:
+        """Start a program that names its lanes. All later work on the device sees its results.
+
+        `indirect` holds three integers, with the last 1, whose product lowers the number of workgroups.
+        """
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all that was enqueued."""
 
     @abstractmethod
     def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:

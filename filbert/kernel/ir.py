@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
+from functools import cached_property
 
 import numpy as np
 
@@ -26,14 +27,15 @@ class Type(StrEnum):
     I32 = "int32"
     U32 = "uint32"
     I64 = "int64"
+    U64 = "uint64"
     F32 = "float32"
     F64 = "float64"
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[np.generic]:
         return np.dtype(self.value)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.dtype.itemsize
 
@@ -44,6 +46,14 @@ class Type(StrEnum):
     @property
     def is_signed(self) -> bool:
         return self in (Type.I32, Type.I64)
+
+    @property
+    def unsigned(self) -> Type:
+        """The unsigned integer of the same size."""
+        return Type.U64 if self.bytes == 8 else Type.U32
+
+
+TYPES = {type.dtype: type for type in Type}
 
 
 class Op(StrEnum):
@@ -68,11 +78,12 @@ class Op(StrEnum):
     SHL = auto()
     SHR = auto()
     MUL_HIGH = auto()
+    BIT_COUNT = auto()
     SELECT = auto()
     CAST = auto()
     BITCAST = auto()
     CHAIN = auto()
-    # Only schedules use the rest.
+    # Only schedules, and kernels that name their lanes, use the rest.
     WORKGROUP = auto()  # on the CPU: the worker, or in a called program, the block
     LANE = auto()
     SUBGROUP = auto()
@@ -91,7 +102,7 @@ class Space(Enum):
     COMMON = auto()  # an argument, the same for all chains
     CHAIN = auto()  # an argument with one row for each chain
     TEMPORARY = auto()  # one chain's, for one dispatch; the runtime provides it
-    WORKGROUP = auto()  # shared memory, of constant length; only schedules use it
+    WORKGROUP = auto()  # shared memory, of constant length
 
 
 class LoopKind(StrEnum):
@@ -137,8 +148,8 @@ class View:
     """`size` elements of an array, from `offset`.
 
     Views of one array with equal `alignment` put any element that they share at the same index. None
-    promises nothing. A view is `packed` if its array is only read, and it has whole runs of PACK_BYTES that
-    start at multiples of that size. A GPU loads such a run at once.
+    promises nothing. A `packed` view has whole runs of PACK_BYTES that start at multiples of that size, and a
+    block either only reads them, or writes each whole and in order. A GPU moves such a run at once.
     """
 
     array: Array
@@ -173,6 +184,7 @@ class Store:
     index: Value
     value: Value
     source: str = ""
+    adds: bool = False  # atomically, to an integer in shared memory
 
 
 @dataclass(eq=False)
@@ -266,6 +278,7 @@ type Scheduled = Barrier | Exchange | Call | Serve  # which only schedules use
 class Program:
     name: str
     body: Block
+    width: int = 0  # of its workgroups, if it names its lanes
 
 
 def operands(statement: Statement) -> tuple[Value, ...]:

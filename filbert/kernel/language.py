@@ -1,4 +1,4 @@
-"""The built-in functions of the kernel language. `docs/kernels.md` describes the language."""
+"""The built-in functions of the kernel language. `docs/tensors.md` describes the language."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -114,10 +114,10 @@ def mul_high(left: int, right: int) -> int:
 
 
 class Registers:
-    """Reals that a loop can change together, where otherwise it changes only single names."""
+    """Numbers that a loop can change together, where otherwise it changes only single names."""
 
-    def __init__(self, items: Sequence[Any]) -> None:
-        self._variables = [current().declare(as_value(item, current().real)) for item in items]
+    def __init__(self, items: Sequence[Any], type: Type | None = None) -> None:
+        self._variables = [current().declare(as_value(item, type or current().real)) for item in items]
 
     def get(self) -> list[Any]:
         return [Scalar(current().read(variable)) for variable in self._variables]

@@ -41,7 +41,7 @@ class _Printer:
             case ir.Read():
                 yield f"{name(item)}: {item.type} = {name(item.variable)}"
             case ir.Store():
-                yield f"{self.element(item)} = {name(item.value)}"
+                yield f"{self.element(item)} {'+=' if item.adds else '='} {name(item.value)}"
             case ir.Declare():
                 yield f"var {name(item.variable)}: {item.variable.type} = {name(item.value)}"
             case ir.Write() | ir.Accumulate():

@@ -18,7 +18,8 @@ from filbert.kernel.verify import verify
 def build_program(function: Callable[..., None], real: Type = Type.F64, /, **known: Any) -> ir.Program:
     """Compile a kernel function to IR, with `float` standing for `real`.
 
-    `known` gives parameters their values now. A `Type` there sets what `float` means in that parameter.
+    `known` gives parameters their values now. A `Type` there sets what `Any`, and `float` or `int` if it is of
+    that kind, mean in that parameter.
     The other parameters become arguments.
     """
     hints = typing.get_type_hints(function)
@@ -37,7 +38,8 @@ def build_program(function: Callable[..., None], real: Type = Type.F64, /, **kno
 
 
 def _argument(name: str, annotation: Any, real: Type, states: list[StateArgument]) -> Any:
-    builder, scalars = current(), {int: Type.I32, float: real}
+    builder = current()
+    scalars = {int: Type.I32, float: builder.real, Any: real, float if real.is_float else int: real}
     origin = typing.get_origin(annotation)
     if annotation in scalars:
         return Scalar(builder.argument(name, scalars[annotation]))

@@ -7,7 +7,7 @@ from filbert.kernel import ir
 from filbert.kernel.ir import Op, Type
 
 FLOAT_OPS = frozenset({Op.NEG, Op.ABS, Op.FMA, Op.SQRT, Op.FLOOR})
-BIT_OPS = frozenset({Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.MUL_HIGH})
+BIT_OPS = frozenset({Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR, Op.MUL_HIGH, Op.BIT_COUNT})
 ARITHMETIC_OPS = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SHL, Op.SHR}) | ir.COMPARISONS
 
 

@@ -11,7 +11,7 @@ from filbert.kernel.emit.lanes import Spread, is_consecutive, spread_of
 from filbert.kernel.ir import Op, Type
 from filbert.kernel.passes.rewrite import as_while
 
-TYPES = {Type.BOOL: "i1", Type.I32: "i32", Type.U32: "i32", Type.I64: "i64", Type.F32: "float", Type.F64: "double"}
+TYPES = {type: f"i{8 * type.bytes}" for type in Type} | {Type.BOOL: "i1", Type.F32: "float", Type.F64: "double"}
 SUFFIXES = TYPES | {Type.F32: "f32", Type.F64: "f64"}
 # For floats, signed integers and unsigned integers.
 BINARY = {
@@ -29,7 +29,7 @@ BINARY = {
     Op.SHL: ("", "shl", "shl"),
     Op.SHR: ("", "ashr", "lshr"),
 }
-INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.FMA: "fmuladd"}
+INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.FMA: "fmuladd", Op.BIT_COUNT: "ctpop"}
 # Where masks are cheap, a loop with more statements than this is emitted once, masked, to save compile time.
 LARGE_LOOP = 120
 
@@ -65,13 +65,14 @@ def _constant(constant: ir.Constant) -> str:
 class FunctionEmitter:
     """It adds the intrinsics that it uses to `declarations`."""
 
-    def __init__(self, layout: Layout, target: Target, declarations: dict[str, str]) -> None:
+    def __init__(self, layout: Layout, target: Target, declarations: dict[str, str], width: int = 0) -> None:
         self.layout, self.target = layout, target
         self.lines: list[str] = []
         self.allocations: list[str] = []
         self.declarations = declarations
         self.count = 0
-        self.lanes = 0  # outside SIMD loops
+        self.lanes = width if width > 1 else 0  # none outside SIMD loops, unless the program names its lanes
+        self.shared: dict[ir.Array, str] = {}
         self.mask: Operand | None = None  # all lanes
         self.arrays = {array: f"%array{number}" for number, array in enumerate(layout.arrays)}
         self.fields = {field: f"%field{offset}" for field, offset in layout.offsets.items()}
@@ -207,6 +208,8 @@ class FunctionEmitter:
     def instruction(self, item: ir.Instruction) -> Operand:
         if item.op in (Op.CHAIN, Op.WORKGROUP):
             return Operand("%chain" if item.op is Op.CHAIN else "%block", Type.I32)
+        if item.op is Op.LANE:
+            return Operand("0", Type.I32, Spread.ALIGNED if self.lanes else Spread.UNIFORM)
         operands = [self.operand(value) for value in item.operands]
         spread = spread_of(item, [operand.spread for operand in operands], self.lanes)
         if spread is Spread.VARYING:
@@ -251,10 +254,16 @@ class FunctionEmitter:
         if spread is Spread.VARYING or (per_lane and spread is Spread.UNIFORM):
             total = f"add {self.typed(self.widen(parts[0]))}, {self.widen(parts[1]).text}"
             parts, spread = [self.define(total, Type.I32, Spread.VARYING)], Spread.VARYING
-        text = self.arrays[view.array]
+        text = self.arrays.get(view.array) or self.on_stack(view.array)
         for part in parts:
             text = self.define(f"getelementptr {TYPES[view.array.type]}, ptr {text}, {self.typed(part)}", Type.I64).text
         return f"{f'<{self.lanes} x ptr>' if spread is Spread.VARYING else 'ptr'} {text}", spread
+
+    def on_stack(self, array: ir.Array) -> str:
+        if array not in self.shared:
+            self.shared[array], length = self.name(), self.operand(array.length).text
+            self.allocations.append(f"{self.shared[array]} = alloca [{length} x {TYPES[array.type]}], align 64")
+        return self.shared[array]
 
     def memory_call(self, name: str, type: Type, pointer: str, result: str, before: list[str], after: list[str]) -> str:
         mask = self.typed(self.mask or self.widen(Operand("1", Type.BOOL)))
@@ -276,6 +285,9 @@ class FunctionEmitter:
     def store(self, store: ir.Store) -> None:
         pointer, spread = self.pointer(store.view, store.index, per_lane=bool(self.lanes))
         value = self.widen(self.operand(store.value)) if self.lanes else self.operand(store.value)
+        if store.adds:
+            old = self.define(f"load {TYPES[value.type]}, {pointer}", value.type)
+            value = self.define(f"add {self.typed(old)}, {value.text}", value.type)
         if spread is not Spread.VARYING and self.mask is None:
             self.lines.append(f"store {self.typed(value)}, {pointer}, align {value.type.bytes}")
         else:

@@ -18,7 +18,7 @@ entry:
   br label %loop
 loop:
   %chain = phi i32 [%first, %entry], [%next, %loop]
-  call void @{name}.chain(ptr %arguments, i32 %chain, i32 %worker, i32 %worker)
+  call void @{name}.chain(ptr %arguments, i32 %chain, i32 %worker, i32 {block})
   %next = add i32 %chain, 1
   %more = icmp slt i32 %next, %last
   br i1 %more, label %loop, label %done
@@ -47,11 +47,15 @@ def emit_llvm(programs: Sequence[ir.Program], layout: Layout, target: Target) ->
     lines: list[str] = []
     declarations: dict[str, str] = {}
     for program in programs:
-        emitter = FunctionEmitter(layout, target, declarations)
+        emitter = FunctionEmitter(layout, target, declarations, program.width)
         emitter.block(program.body)
         # A program's calls reach the same arrays by other pointers.
         lines += _functions(program.name, emitter, may_alias=bool(called) and program not in called)
-        lines += [] if program in called else [EXPORT.format(name=program.name)]
+        lines += (
+            []
+            if program in called
+            else [EXPORT.format(name=program.name, block="%chain" if program.width else "%worker")]
+        )
     if called:
         lines.append(EXCHANGE.format(pause="call void @llvm.x86.sse2.pause()" if target.is_x86 else ""))
         lines += ["declare void @llvm.x86.sse2.pause()"] if target.is_x86 else []

@@ -1,11 +1,11 @@
 """SPIR-V for a scheduled program, in which all loops are serial.
 
-The one push constant is the address of the argument block. Workgroups are numbered across two dimensions,
-because one holds only 65,535 of them.
+The push constants are the argument block, or if it is large, its address. Workgroups are numbered across two
+dimensions, because one holds only 65,535 of them.
 """
 
 from filbert.kernel import ir
-from filbert.kernel.arguments import Address, Layout, Step, Stride, evaluate, field_type
+from filbert.kernel.arguments import PUSH_BYTES, Address, Layout, Step, Stride, evaluate, field_type
 from filbert.kernel.emit.spirv_module import Decoration, Module, Storage
 from filbert.kernel.ir import Op, Space, Type
 from filbert.kernel.passes.rewrite import as_while
@@ -26,6 +26,7 @@ OPCODES = {
     Op.XOR: ("", "BitwiseXor", "BitwiseXor", "LogicalNotEqual"),
     Op.SHL: ("", "ShiftLeftLogical", "ShiftLeftLogical", ""),
     Op.SHR: ("", "ShiftRightArithmetic", "ShiftRightLogical", ""),
+    Op.BIT_COUNT: ("", "BitCount", "BitCount", ""),
     Op.SELECT: ("Select",) * 4,
     Op.BITCAST: ("Bitcast",) * 4,
 }
@@ -40,29 +41,35 @@ BARRIER_SEMANTICS, BUFFER_SEMANTICS = 0x8 | 0x2000 | 0x4000 | 0x100, 0x40
 
 
 def emit_spirv(program: ir.Program, layout: Layout, width: int, preserving: frozenset[Type]) -> bytes:
-    emitter = _Emitter(layout, ir.written_arrays(program.body))
+    emitter = _Emitter(layout, program.body)
     emitter.block(program.body)
     return emitter.module.assemble(width, preserving)
 
 
 class _Emitter:
-    def __init__(self, layout: Layout, written: set[ir.Array]) -> None:
+    def __init__(self, layout: Layout, body: ir.Block) -> None:
         self.module = module = Module()
-        self.written = written
+        self.written = ir.written_arrays(body)
+        self.packed = {
+            item.view.array for item in ir.walk(body) if isinstance(item, ir.Load | ir.Store) and item.view.packed
+        }
         self.integer, self.long = module.type(Type.I32), module.type(Type.I64)
         self.ids: dict[object, int] = {}
         self.workgroup = self.workgroup_number()
-        member = module.pointer(Storage.PUSH_CONSTANT, self.long)
-        block = module.value("AccessChain", member, module.push_constant(Type.I64), module.constant(0))
-        block = module.value("Load", self.long, block)
-        for field, offset in layout.offsets.items():
-            type = field_type(field)
-            address = module.value("IAdd", self.long, block, module.constant(offset, Type.I64))
-            self.ids[field] = module.value(
-                "Load", module.type(type), self.to_pointer(address, type), ALIGNED, type.bytes
-            )
         self.layout = layout
+        self.ids.update(zip(layout.offsets, self.arguments(), strict=True))
         self.serve(self.workgroup)
+
+    def arguments(self) -> list[int]:
+        module, members = self.module, {offset: field_type(field) for field, offset in self.layout.offsets.items()}
+        if self.layout.size <= PUSH_BYTES:
+            return module.push_constants(members)
+        (block,), values = module.push_constants({0: Type.I64}), []
+        for offset, type in members.items():
+            address = module.value("IAdd", self.long, block, module.constant(offset, Type.I64))
+            pointer = self.to_pointer(address, module.type(type))
+            values.append(module.value("Load", module.type(type), pointer, ALIGNED, type.bytes))
+        return values
 
     def serve(self, chain: int) -> None:
         """Point each array at a chain's row."""
@@ -94,28 +101,41 @@ class _Emitter:
     def to_long(self, integer: int) -> int:
         return self.module.value("UConvert", self.long, integer)
 
-    def to_pointer(self, address: int, type: Type) -> int:
-        pointer = self.module.pointer(Storage.PHYSICAL_STORAGE_BUFFER, self.module.type(type))
-        return self.module.value("ConvertUToPtr", pointer, address)
+    def to_pointer(self, address: int, type_id: int) -> int:
+        return self.module.value(
+            "ConvertUToPtr", self.module.pointer(Storage.PHYSICAL_STORAGE_BUFFER, type_id), address
+        )
 
     def element_address(self, start: int, index: int, type: Type) -> int:
         offset = self.module.value("IMul", self.long, index, self.module.constant(type.bytes, Type.I64))
         return self.module.value("IAdd", self.long, start, offset)
 
-    def element(self, access: ir.Load | ir.Store) -> tuple[int, tuple[int, ...]]:
-        """A pointer to the element, and the memory operands to reach it with."""
-        module, array = self.module, access.view.array
-        if array.space is Space.WORKGROUP:
-            if array not in self.ids:
-                length = module.constant(evaluate(array.length, {}) or 1)
-                self.ids[array] = module.variable(
-                    Storage.WORKGROUP, module.declare_type("TypeArray", module.type(array.type), length)
-                )
-            pointer = module.pointer(Storage.WORKGROUP, module.type(array.type))
-            position = module.value("IAdd", self.integer, self.id(access.view.offset), self.id(access.index))
-            return module.value("AccessChain", pointer, self.ids[array], position), (NON_PRIVATE,)
-        flags = ALIGNED | (NON_PRIVATE if array in self.written else 0)
-        return self.to_pointer(self.address(access.view, access.index), array.type), (flags, array.type.bytes)
+    def elements(self, type: Type, count: int) -> int:
+        single = self.module.type(type)
+        return single if count == 1 else self.module.declare_type("TypeVector", single, count)
+
+    def reach(self, view: ir.View, index: ir.Value, count: int = 1) -> tuple[int, tuple[int, ...]]:
+        """A pointer to one element or to a pack, and the memory operands to use it with."""
+        module, array = self.module, view.array
+        target = self.elements(array.type, count)
+        if array.space is not Space.WORKGROUP:
+            flags = ALIGNED | (NON_PRIVATE if array in self.written else 0)
+            return self.to_pointer(self.address(view, index), target), (flags, count * array.type.bytes)
+        # A shared array that is used in packs is an array of vectors.
+        pack = ir.PACK_BYTES // array.type.bytes if array in self.packed else 1
+        if array not in self.ids:
+            length = module.constant(-(-(evaluate(array.length, {}) or 1) // pack))
+            self.ids[array] = module.variable(
+                Storage.WORKGROUP, module.declare_type("TypeArray", self.elements(array.type, pack), length)
+            )
+        path = [module.value("IAdd", self.integer, self.id(view.offset), self.id(index))]
+        if pack > 1:
+            parts = ("ShiftRightLogical", pack.bit_length() - 1), ("BitwiseAnd", pack - 1)
+            path = [
+                module.value(name, self.integer, *path, module.constant(by)) for name, by in parts[: 1 + (count == 1)]
+            ]
+        pointer = module.pointer(Storage.WORKGROUP, target)
+        return module.value("AccessChain", pointer, self.ids[array], *path), (NON_PRIVATE,)
 
     def address(self, view: ir.View, index: ir.Value) -> int:
         # Adding the two parts in 64 bits lets a driver fold a constant index into the access.
@@ -129,19 +149,16 @@ class _Emitter:
 
     def block(self, block: ir.Block) -> None:
         module = self.module
-        runs: dict[tuple[ir.View, int], int] = {}
+        packs: dict[tuple[ir.View, int], int] = {}
+        waiting: list[int] = []
         for statement in block:
             match statement:
                 case ir.Instruction():
                     self.ids[statement] = self.instruction(statement)
-                case ir.Load() if statement.view.packed and isinstance(statement.index, ir.Constant):
-                    self.ids[statement] = self.packed_load(statement, int(statement.index.value), runs)
                 case ir.Load():
-                    pointer, flags = self.element(statement)
-                    self.ids[statement] = module.value("Load", module.type(statement.type), pointer, *flags)
+                    self.ids[statement] = self.load(statement.view, statement.index, packs)
                 case ir.Store():
-                    pointer, flags = self.element(statement)
-                    module.statement("Store", pointer, self.id(statement.value), *flags)
+                    self.store(statement, waiting)
                 case ir.Read():
                     self.ids[statement] = module.value(
                         "Load", module.type(statement.type), self.ids[statement.variable]
@@ -157,19 +174,42 @@ class _Emitter:
                 case ir.Serve():
                     self.serve(self.id(statement.chain))
                 case ir.Barrier():
+                    packs.clear()
                     semantics = BARRIER_SEMANTICS | (BUFFER_SEMANTICS if statement.buffers else 0)
                     scope = module.constant(WORKGROUP_SCOPE)
                     module.statement("ControlBarrier", scope, scope, module.constant(semantics))
 
-    def packed_load(self, load: ir.Load, index: int, runs: dict[tuple[ir.View, int], int]) -> int:
-        module, count = self.module, ir.PACK_BYTES // load.type.bytes
-        first = index - index % count
-        if (load.view, first) not in runs:
-            vector = module.declare_type("TypeVector", module.type(load.type), count)
-            address = self.address(load.view, ir.Constant(Type.I32, first))
-            pointer = module.value("ConvertUToPtr", module.pointer(Storage.PHYSICAL_STORAGE_BUFFER, vector), address)
-            runs[load.view, first] = module.value("Load", vector, pointer, ALIGNED, ir.PACK_BYTES)
-        return module.value("CompositeExtract", module.type(load.type), runs[load.view, first], index - first)
+    def load(self, view: ir.View, index: ir.Value, packs: dict[tuple[ir.View, int], int]) -> int:
+        """`packs` holds those that this block has loaded."""
+        module, type = self.module, view.array.type
+        if not view.packed or not isinstance(index, ir.Constant):
+            pointer, flags = self.reach(view, index)
+            return module.value("Load", module.type(type), pointer, *flags)
+        count = ir.PACK_BYTES // type.bytes
+        number, place = divmod(int(index.value), count)
+        if (view, number) not in packs:
+            pointer, flags = self.reach(view, ir.Constant(Type.I32, number * count), count)
+            packs[view, number] = module.value("Load", self.elements(type, count), pointer, *flags)
+        return module.value("CompositeExtract", module.type(type), packs[view, number], place)
+
+    def store(self, store: ir.Store, waiting: list[int]) -> None:
+        """`waiting` holds the first values of a pack."""
+        module, index, value, count = self.module, store.index, self.id(store.value), 1
+        if store.view.packed and isinstance(index, ir.Constant):
+            count = ir.PACK_BYTES // store.value.type.bytes
+            waiting.append(value)
+            if len(waiting) < count:
+                return
+            index = ir.Constant(Type.I32, index.value + 1 - count)
+            value = module.value("CompositeConstruct", self.elements(store.value.type, count), *waiting)
+            waiting.clear()
+        pointer, flags = self.reach(store.view, index, count)
+        if store.adds:
+            module.value(
+                "AtomicIAdd", self.integer, pointer, module.constant(WORKGROUP_SCOPE), module.constant(0), value
+            )
+        else:
+            module.statement("Store", pointer, value, *flags)
 
     def assign(self, statement: ir.Declare | ir.Write | ir.Accumulate) -> None:
         module, variable = self.module, statement.variable

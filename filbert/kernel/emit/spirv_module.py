@@ -17,7 +17,8 @@ Opcode = IntEnum(
         "Capability": 17, "TypeVoid": 19, "TypeBool": 20, "TypeInt": 21, "TypeFloat": 22, "TypeVector": 23,
         "TypeArray": 28, "TypeStruct": 30, "TypePointer": 32, "TypeFunction": 33, "ConstantTrue": 41,
         "ConstantFalse": 42, "Constant": 43, "Function": 54, "FunctionEnd": 56, "Variable": 59, "Load": 61,
-        "Store": 62, "AccessChain": 65, "Decorate": 71, "MemberDecorate": 72, "CompositeExtract": 81,
+        "Store": 62, "AccessChain": 65, "Decorate": 71, "MemberDecorate": 72, "CompositeConstruct": 80,
+        "CompositeExtract": 81, "BitCount": 205, "AtomicIAdd": 234,
         "ConvertFToU": 109, "ConvertFToS": 110, "ConvertSToF": 111, "ConvertUToF": 112, "UConvert": 113,
         "SConvert": 114, "FConvert": 115, "ConvertUToPtr": 120, "Bitcast": 124, "FNegate": 127, "IAdd": 128,
         "FAdd": 129, "ISub": 130, "FSub": 131, "IMul": 132, "FMul": 133, "UDiv": 134, "SDiv": 135,
@@ -128,12 +129,19 @@ class Module:
     def decorate(self, target: int, decoration: Decoration, *operands: int) -> None:
         self._decorations += encode("Decorate", target, decoration, *operands)
 
-    def push_constant(self, type: Type) -> int:
-        """A block with one member."""
-        block = self.declare_type("TypeStruct", self.type(type))
+    def push_constants(self, members: dict[int, Type]) -> list[int]:
+        """Declare a block with a member at each offset, and load them all."""
+        block, types = self.new_id(), [self.type(type) for type in members.values()]
+        self._globals += encode("TypeStruct", block, *types)
         self.decorate(block, Decoration.BLOCK)
-        self._decorations += encode("MemberDecorate", block, 0, Decoration.OFFSET, 0)
-        return self.variable(Storage.PUSH_CONSTANT, block)
+        variable, values = self.variable(Storage.PUSH_CONSTANT, block), []
+        for number, (offset, type) in enumerate(zip(members, types, strict=True)):
+            self._decorations += encode("MemberDecorate", block, number, Decoration.OFFSET, offset)
+            member = self.value(
+                "AccessChain", self.pointer(Storage.PUSH_CONSTANT, type), variable, self.constant(number)
+            )
+            values.append(self.value("Load", type, member))
+        return values
 
     def statement(self, opcode: str, *operands: int) -> None:
         self.code += encode(opcode, *operands)
