@@ -120,6 +120,13 @@ OPERATIONS: dict[str, Operation] = {
     "cos": Operation(elementary.cos, (lambda y, x: -x.apply("sin"),), np.cos, SERIES),
     "arctan": Operation(elementary.arctan, (lambda y, x: 1.0 / (1.0 + x * x),), np.arctan, SERIES),
     "floor": Operation(language.floor, (None,), np.floor),
+    "ceil": Operation(lambda x: -language.floor(-x), (None,), np.ceil),
+    "negative": Operation(operator.neg, (lambda *_: -1.0,), np.negative),
+    "sign": Operation(lambda x: select(x > 0, 1, select(x < 0, -1, x)), (None,), np.sign),
+    "reciprocal": Operation(lambda x: 1.0 / x, (lambda y, x: -y * y,), np.reciprocal, 8),
+    "relu": Operation(lambda x: language.maximum(x, 0), (lambda y, x: x > 0.0,), lambda x: np.maximum(x, 0)),
+    "erf": Operation(special.erf, (lambda y, x: 2 / np.sqrt(np.pi) * (-x * x).apply("exp"),), cost=3 * SERIES),
+    "gelu": Operation(special.gelu, (None,), cost=3 * SERIES, partial=True),
     "square": Operation(lambda x: x * x, (lambda y, x: 2.0 * x,), np.square),
     "sqrt": Operation(language.sqrt, (lambda y, x: _where(x, 0.5 / y, 0.0),), np.sqrt, 8),
     "exp": Operation(elementary.exp, (lambda y, x: y,), np.exp, SERIES),
@@ -133,6 +140,7 @@ OPERATIONS: dict[str, Operation] = {
     "tanh": Operation(elementary.tanh, (lambda y, x: 1.0 - y * y,), np.tanh, SERIES),
     "arccot": Operation(elementary.arccot, (lambda y, x: -1.0 / (1.0 + x * x),), lambda x: np.arctan2(1, x), SERIES),
     "lgamma": Operation(special.lgamma, (lambda y, x: x.apply("digamma"),), cost=4 * SERIES),
+    "log_abs_gamma": Operation(special.log_abs_gamma, (None,), cost=7 * SERIES, partial=True),
     "digamma": Operation(special.digamma, (None,), cost=4 * SERIES, partial=True),
     "stirling_error": Operation(
         special.stirling_error, (lambda y, x: x.apply("stirling_error_slope"),), cost=3 * SERIES

@@ -170,8 +170,10 @@ def power(base: float, exponent: float) -> float:
     """As NumPy's. The error grows with |exponent · log base|."""
     size = exp(exponent * log(abs(base)))
     is_odd = floor(0.5 * exponent) != 0.5 * exponent
-    if_negative = select(floor(exponent) == exponent, select(is_odd, -size, size), NAN)
-    return select(exponent == 0.0 or base == 1.0, 1.0, select(base < 0.0, if_negative, size))
+    size = select(exponent == 0.0 or abs(base) == 1.0, 1.0, size)
+    is_whole, is_signed = floor(exponent) == exponent, bitcast(base, format_of(base).integer) < 0
+    is_undefined = base < 0.0 and base > -INFINITY and not is_whole
+    return select(is_undefined, NAN, select(is_signed and is_whole and is_odd, -size, size))
 
 
 @exact_kernel

@@ -3,8 +3,8 @@
 import math
 
 from filbert.kernel.frontend import kernel
-from filbert.kernel.language import fma, select, unrolled
-from filbert.shaders.elementary import DOUBLE, INFINITY, exp, format_of, log, log1p, polynomial
+from filbert.kernel.language import floor, fma, select, unrolled
+from filbert.shaders.elementary import DOUBLE, INFINITY, exp, format_of, log, log1p, polynomial, sin
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B₂, B₄, …
@@ -60,6 +60,14 @@ def lgamma(x: float) -> float:
 
 
 @kernel
+def log_abs_gamma(x: float) -> float:
+    """log |Γ(x)| on the whole line, by Γ(x) Γ(−x) = −π / (x sin πx)."""
+    mirrored, fraction = lgamma(abs(x)), abs(x) - floor(abs(x))
+    reflected = -log(sin(math.pi * min(fraction, 1.0 - fraction)) / math.pi) - log(abs(x)) - mirrored
+    return select(x < 0.0, select(floor(x) == x, INFINITY, reflected), mirrored)
+
+
+@kernel
 def digamma(x: float) -> float:
     """The derivative of `lgamma`, for x > 0."""
     return log(x) - 0.5 / x + stirling_error_slope(x)
@@ -75,6 +83,21 @@ def _scaled_normal_tail(z: float) -> float:
     for coefficient in coefficients[:0:-1]:
         later, latest = fma(2.0 * t, later, coefficient - latest), later
     return fma(t, later, coefficients[0] - latest) / (2.0 + 4.0 * x)
+
+
+@kernel
+def erf(x: float) -> float:
+    terms = unrolled(13 if format_of(x) is DOUBLE else 7)
+    near_zero = polynomial(x * x, [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in terms])
+    size = 1.0 - 2.0 * _scaled_normal_tail(x * math.sqrt(2)) * exp(-x * x)
+    return select(abs(x) < 0.5, x * near_zero, select(x < 0.0, -size, size))
+
+
+@kernel
+def gelu(x: float) -> float:
+    """x Φ(x), with its limit at −∞."""
+    tail = _scaled_normal_tail(x) * exp(-0.5 * x * x)
+    return select(x == -INFINITY, 0.0, x * select(x < 0.0, tail, 1.0 - tail))
 
 
 @kernel

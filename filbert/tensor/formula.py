@@ -1,0 +1,122 @@
+"""A pending expression as kernel code. Equal formulas share their programs, whatever their numbers and arrays."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from filbert.graph.operations import OPERATIONS, SERIES, Operation
+from filbert.kernel.builder import current
+from filbert.kernel.frontend import kernel
+from filbert.kernel.ir import TYPES, Type
+from filbert.kernel.lanes import argument
+from filbert.kernel.language import cast, select, type_of
+from filbert.kernel.passes.outline import stored_type
+from filbert.shaders import philox
+from filbert.tensor.array import Pending, Stored, Tensor
+
+INPUT, NUMBER = "input", "number"
+# These work on unsigned integers, which may overflow as NumPy's do.
+WRAPPING = frozenset({"add", "subtract", "multiply", "negative", "square"})
+
+
+def _random(draw: Callable[[philox.Words], Any]) -> Operation:
+    def code(low: Any, high: Any, call_low: Any, call_high: Any, position: Any) -> Any:
+        return draw(philox.philox(philox.Key(low, high), (position, 0, call_low, call_high)))
+
+    return Operation(code, (), cost=6 * SERIES)
+
+
+@kernel
+def _whole_power(base: int, exponent: int) -> Any:
+    """A negative exponent gives the truncated quotient."""
+    wrapping, result = type_of(base).unsigned, cast(1, type_of(base).unsigned)
+    factor, rest = cast(base, wrapping), select(exponent < 0, exponent & 1, exponent)
+    while rest != 0:
+        result, factor, rest = select((rest & 1) != 0, result * factor, result), factor * factor, rest >> 1
+    return select(exponent < 0 and base != 1 and base != -1, 0, result)
+
+
+# What models have no use for, beside their own table.
+TABLE = OPERATIONS | {
+    "cast": Operation(lambda x: x, (), cost=0),
+    "undefined": Operation(lambda: 0, (), cost=0),
+    "bitwise_and": Operation(operator.and_, ()),
+    "bitwise_or": Operation(operator.or_, ()),
+    "bitwise_xor": Operation(operator.xor, ()),
+    "whole_abs": Operation(lambda x: select(x < 0, -cast(x, type_of(x).unsigned), cast(x, type_of(x).unsigned)), ()),
+    "whole_power": Operation(_whole_power, (), cost=4 * SERIES),
+    "uniform": _random(lambda words: philox.uniform(words[0], words[1])),
+    "normal": _random(philox.normal),
+}
+
+
+class Formula(NamedTuple):
+    """Each step has a name, a type, and the numbers of earlier steps, or that of an input or a number."""
+
+    steps: tuple[tuple[str, Type, tuple[int, ...]], ...]
+
+    @property
+    def cost(self) -> int:
+        return sum(TABLE[name].cost if name in TABLE else 3 * (name == INPUT) for name, _, _ in self.steps)
+
+    def __call__(self, *elements: Any) -> Any:
+        values: list[Any] = []
+        for name, type, operands in self.steps:
+            if name == INPUT:
+                value = elements[operands[0]]
+            elif name == NUMBER:
+                value = argument(f"number{operands[0]}", stored_type(type))
+            else:
+                value = operation_code(name, type, *(values[at] for at in operands))
+            values.append(cast(value, type))
+        return values[-1]
+
+
+def operation_code(name: str, type: Type, *operands: Any) -> Any:
+    types = [type, *map(type_of, operands)]
+    current().real = next((item for item in types if item.is_float), Type.F32)
+    if name in WRAPPING and not type.is_float:
+        return TABLE[name].code(*(cast(item, type.unsigned) for item in operands))
+    return TABLE[name].code(*(cast(item, stored_type(type_of(item))) for item in operands))
+
+
+@dataclass
+class Expression:
+    """A tensor's formula, with the stored tensors and the numbers that it reads."""
+
+    steps: list[tuple[str, Type, tuple[int, ...]]] = field(default_factory=list)
+    inputs: list[tuple[Tensor, Stored]] = field(default_factory=list)
+    numbers: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Expression:
+        result = cls()
+        result._add(tensor, {})
+        return result
+
+    def _add(self, item: Tensor | np.generic, known: dict[int, tuple[int, Any]]) -> int:
+        if id(item) in known:
+            return known[id(item)][0]
+        if not isinstance(item, Tensor):
+            self.steps.append((NUMBER, TYPES[item.dtype], (len(self.numbers),)))
+            self.numbers[f"number{len(self.numbers)}"] = item.item()
+            return len(self.steps) - 1
+        if isinstance(source := item.source, Pending):
+            operands = tuple([self._add(operand, known) for operand in source.operands])
+            self.steps.append((source.operation, item.type, operands))
+        else:
+            self.steps.append((INPUT, item.type, (len(self.inputs),)))
+            self.inputs.append((item, source))
+        # The item is kept, so that no other takes its id if another thread evaluates what refers to it.
+        known[id(item)] = len(self.steps) - 1, item
+        return len(self.steps) - 1
+
+    @functools.cached_property
+    def formula(self) -> Formula:
+        return Formula(tuple(self.steps))

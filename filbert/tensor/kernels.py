@@ -1,0 +1,97 @@
+"""Running one's own kernel on tensors."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+from filbert.core.errors import KernelError, TensorError
+from filbert.cpu.device import CpuDevice
+from filbert.kernel import ir
+from filbert.kernel.device import Device
+from filbert.kernel.ir import Type
+from filbert.kernel.passes.outline import stored_type
+from filbert.kernel.program import build_program
+from filbert.kernel.schedules.group import GROUP_WIDTH
+from filbert.kernel.values import Array, Row
+from filbert.tensor.array import Tensor
+from filbert.tensor.creation import asarray, common_device
+
+CACHED = 256
+# From this many chains, a workgroup for each keeps a GPU busy.
+MANY_CHAINS = 32
+
+
+@functools.lru_cache(CACHED)
+def _annotations(function: Callable[..., None]) -> dict[str, Any]:
+    if not hasattr(function, "__wrapped__"):
+        raise KernelError("`run` needs a function that is marked with `@kernel`.")
+    hints = typing.get_type_hints(function)
+    return {
+        name: typing.get_origin(hints.get(name)) or hints.get(name) for name in inspect.signature(function).parameters
+    }
+
+
+@functools.lru_cache(CACHED)
+def _program(function: Callable[..., None], real: Type, /, **known: Hashable) -> tuple[ir.Program, set[str]]:
+    """With the names of the arrays that it writes."""
+    program = build_program(function, real, **known)
+    return program, {array.name for array in ir.written_arrays(program.body)}
+
+
+@functools.cache
+def _checking_device() -> CpuDevice:
+    return CpuDevice(checked=True)
+
+
+def run(
+    function: Callable[..., None],
+    /,
+    *,
+    schedule: str | None = None,
+    group_width: int | None = None,
+    checked: bool = False,
+    **arguments: Any,
+) -> dict[str, Tensor]:
+    """Run a kernel where its tensors are, once for each row of its `Row` arguments.
+
+    The arguments stay as they are. The result has, by name, a new tensor for each array that the kernel writes.
+    With `checked` it runs on the CPU, where an index out of range raises `KernelError`.
+    """
+    kinds, home = _annotations(function), common_device(list(arguments.values()))
+    if set(arguments) != set(kinds):
+        raise KernelError(f"The kernel `{function.__name__}` takes {', '.join(kinds)}, not {', '.join(arguments)}.")
+    device = _checking_device() if checked else home
+    tensors = {name: asarray(arguments[name], device=device) for name in kinds if kinds[name] in (Array, Row)}
+    known = {name: arguments[name] for name in kinds if kinds[name] not in (Array, Row, int, float)}
+    types = {name: stored_type(tensor.type) for name, tensor in tensors.items()}
+    floats = {type for type in types.values() if type.is_float}
+    is_double = Type.F64 in floats or (not floats and device.info.f64)
+    program, written = _program(function, Type.F64 if is_double else Type.F32, **known, **types)
+    results = {name: tensor.copy() for name, tensor in tensors.items() if name in written}
+    buffers = {name: tensor.buffer() for name, tensor in (tensors | results).items()}
+    rows = {name: tensor for name, tensor in tensors.items() if kinds[name] is Row}
+    chains = _chains(rows)
+    if chains:
+        buffers |= {name: replace(buffers[name], rows=chains, length=x.size // chains) for name, x in rows.items()}
+        given = arguments | buffers | ({GROUP_WIDTH: group_width} if group_width else {})
+        device.prepare(program, chains, given, _schedule(device, chains, schedule, checked)).run()
+    return {name: asarray(tensor, device=home) for name, tensor in results.items()}
+
+
+def _chains(rows: dict[str, Tensor]) -> int:
+    counts = {tensor.shape[:1] for tensor in rows.values()} or {(1,)}
+    if len(counts) > 1 or () in counts:
+        shapes = ", ".join(f"`{name}` has {tensor.shape}" for name, tensor in rows.items())
+        raise TensorError(f"The `Row` arguments need a first axis of one length, but {shapes}.")
+    return counts.pop()[0]
+
+
+def _schedule(device: Device, chains: int, asked: str | None, checked: bool) -> str:
+    if asked is None or checked:
+        return "grid" if "grid" in device.schedules and chains < MANY_CHAINS else device.schedules[0]
+    if asked not in device.schedules:
+        raise TensorError(f"The schedules of {device.info.id} are {', '.join(device.schedules)}, not {asked!r:.60}.")
+    return asked

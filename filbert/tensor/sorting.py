@@ -1,0 +1,122 @@
+"""Sorting along an axis, and the ranks and quantiles that follow from it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from filbert.core.errors import TensorError
+from filbert.cpu.launch import thread_pool, usable_cores
+from filbert.kernel.ir import Type
+from filbert.kernel.lanes import lanes_program
+from filbert.shaders import order
+from filbert.tensor.array import Tensor, TensorLike
+from filbert.tensor.creation import asarray, full, positions
+from filbert.tensor.fusion import Lanes, dense
+from filbert.tensor.radix import radix_sort
+from filbert.tensor.shapes import Axes, as_axes, as_axis, refusing
+from filbert.tensor.views import moveaxis
+
+THREAD_ELEMENTS = 2**14  # that make it worth waking a thread to sort
+
+
+def _along(function: Callable[[Tensor], Tensor], x: TensorLike, axis: int | None) -> Tensor:
+    """Apply a function of the last axis to any one, or with None to all elements in a row."""
+    x = asarray(x)
+    if axis is None:
+        return function(x.reshape(-1))
+    return moveaxis(function(moveaxis(x, as_axis(axis, x.shape), -1)), -1, axis)
+
+
+def _by_numpy(function: Callable[..., NDArray[Any]], x: Tensor, type: Type) -> Tensor:
+    """Where ties may come in any order, NumPy's SIMD sorts beat a radix sort on the CPU several times."""
+    result = Tensor.allocate(x.device, type, x.shape)
+    rows, target = (item.buffer().array.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for item in (x, result))
+    count = max(min(usable_cores(), len(rows), x.size // THREAD_ELEMENTS), 1)
+
+    def work(number: int) -> None:
+        part = slice(len(rows) * number // count, len(rows) * (number + 1) // count)
+        target[part] = function(rows[part])
+
+    others = {number: thread_pool().submit(work, number) for number in range(1, count)}
+    work(0)
+    for number, future in others.items():
+        work(number) if future.cancel() else future.result()
+    return result
+
+
+def _sorted(x: Tensor) -> Tensor:
+    return _by_numpy(np.sort, x, x.type) if x.device.info.kind == "cpu" else radix_sort(x, bits=_bits(x))
+
+
+def _bits(x: Tensor) -> int | None:
+    return 1 if x.type is Type.BOOL else None
+
+
+def _with_order(x: Tensor) -> tuple[Tensor, Tensor]:
+    return radix_sort(x, positions(x.shape, x.device, axes=1), bits=_bits(x))
+
+
+def sorting_order(x: Tensor, stable: bool = False) -> Tensor:
+    """Like `argsort` along the last axis, in 32-bit integers."""
+    return _by_numpy(np.argsort, x, Type.I32) if x.device.info.kind == "cpu" and not stable else _with_order(x)[1]
+
+
+def sort(x: TensorLike, axis: int | None = -1) -> Tensor:
+    """NaN comes last."""
+    return _along(_sorted, x, axis)
+
+
+def argsort(x: TensorLike, axis: int | None = -1, *, stable: bool = True) -> Tensor:
+    """Equal elements keep their order. Without `stable` they may not, which is quicker on the CPU."""
+    return _along(lambda rows: sorting_order(rows, stable), x, axis).astype(np.int64)
+
+
+def _ranks(x: Tensor) -> Tensor:
+    device, width = x.device, Lanes.of(x.device.info).width
+    result = Tensor.allocate(device, Type.F64 if device.info.f64 else Type.F32, x.shape)
+    if x.size:
+        keys, indexes = (item.buffer() for item in _with_order(x))
+        program = lanes_program(order.average_ranks, width, result.type, keys=keys.type)
+        arguments = {"length": x.shape[-1], "keys": keys, "order": indexes, "ranks": result.buffer()}
+        device.enqueue(program, -(-x.size // width), arguments)
+    return result
+
+
+def ranks(x: TensorLike, axis: int | None = None) -> Tensor:
+    """As `scipy.stats.rankdata`: from 1, with ties given their average. A NaN makes all of its line NaN."""
+    return _along(_ranks, x, axis)
+
+
+def quantile_places(q: ArrayLike, length: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """For each probability, the place in sorted values below its quantile, and its share of the way to the next."""
+    shares, places = np.modf((length - 1) * np.ravel(q).astype(np.float64))
+    return places.astype(np.int32), shares
+
+
+def quantile(x: TensorLike, q: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """By linear interpolation, in the type of `x` if that is a float. The axes of `q` come first."""
+    x = asarray(x)
+    x, axes = x if x.type.is_float else x.astype(float), as_axes(axis, x.shape)
+    with refusing(f"use {q!r:.60} as probabilities"):
+        q = np.asarray(q, np.float64)
+    if not ((q >= 0) & (q <= 1)).all():
+        raise TensorError("The probabilities of quantiles must lie between 0 and 1.")
+    device, length = x.device, math.prod(x.shape[at] for at in axes)
+    shape = (*q.shape, *(1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes))
+    if not x.size or not q.size:
+        return full(shape, np.nan, x.dtype, device)
+    keys = _sorted(moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, length))
+    places, shares = quantile_places(q, length)
+    arguments: dict[str, Any] = {"keys": keys.buffer(), "results": Tensor.allocate(device, x.type, shape).buffer()}
+    arguments["places"], arguments["shares"] = device.put([places, shares.astype(x.dtype)])
+    width = Lanes.of(device.info).width
+    program = lanes_program(order.quantiles, width, x.type)
+    device.enqueue(program, -(-math.prod(shape) // width), arguments | {"rows": len(keys), "length": length})
+    return dense(device, x.type, shape, arguments["results"])
+
+
+def median(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return quantile(x, 0.5, axis, keepdims=keepdims)
