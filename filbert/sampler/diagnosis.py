@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from filbert.core.errors import TraceError
+from filbert.sampler.summaries import COLUMNS, summarise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,22 +20,35 @@ if TYPE_CHECKING:
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 NAMED = 5
+SAMPLE_DIMENSIONS = "chain", "draw"
+JOINED_VALUES = 2**20  # up to which variables are summarised together, since each call has a cost
 FORMS = {"ess": "{:.0f}", "r": "{:.3f}", "mcse": "{:.2g}"}  # by the first word of a column's name
 
 
 def summary(trace: xr.DataTree, var_names: Sequence[str] | None = None) -> pd.DataFrame:
     """One row for each scalar, with ArviZ's row and column names. The numbers are not rounded."""
-    import arviz_stats
+    import pandas as pd
 
     if "posterior" not in getattr(trace, "children", ()):
         raise TraceError("A summary needs a trace with a `posterior` group.")
-    var_names = [var_names] if isinstance(var_names, str) else var_names
-    for name in set(var_names or ()) - set(trace["posterior"].data_vars):
-        raise TraceError(f"The trace has no variable `{name}`.")
-    # A constant has no R-hat, and NaN says so without a warning.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        table: pd.DataFrame = arviz_stats.summary(trace, var_names=var_names and list(var_names), round_to="none")
-    return table
+    posterior = trace["posterior"].to_dataset()
+    labels, arrays = [], []
+    for name in [var_names] if isinstance(var_names, str) else dict.fromkeys(var_names or posterior.data_vars):
+        if name not in posterior.data_vars or not set(SAMPLE_DIMENSIONS) <= set(posterior.variables[name].dims):
+            raise TraceError(f"The trace has no variable `{name}` with chains and draws.")
+        variable = posterior.variables[name].transpose(..., *SAMPLE_DIMENSIONS)
+        labels += row_labels(str(name), [posterior[dimension].to_numpy() for dimension in variable.dims[:-2]])
+        arrays.append(variable.to_numpy())
+    if arrays and sum(array.size for array in arrays) <= JOINED_VALUES:
+        arrays = [np.concatenate([array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:]) for array in arrays])]
+    parts = [np.reshape([*summarise(array).values()], (len(COLUMNS), -1)) for array in arrays]
+    return pd.DataFrame(np.hstack(parts).T if parts else None, labels, list(COLUMNS))
+
+
+def row_labels(name: str, coordinates: Sequence[Iterable[Any]]) -> list[str]:
+    """ArviZ's names for a variable's scalars in C order, from the labels of each of its dimensions."""
+    texts = [[f"{label}" for label in labels] for labels in coordinates]
+    return [f"{name}[{', '.join(place)}]" if place else name for place in itertools.product(*texts)]
 
 
 def format_summary(table: pd.DataFrame, max_rows: int | None = None) -> str:
