@@ -22,7 +22,7 @@ class PredictOptions(EvaluationOptions):
 
     seed: int | None = Field(None, ge=0, lt=2**63)
     """Makes the draws repeatable. Without it, one is drawn and recorded."""
-    coords: dict[str, Labels] = {}
+    coords: dict[str, Labels] = Field(default={})
     """Labels for dimensions, by name."""
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,13 +17,13 @@ from filbert.models import syntax
 from filbert.models.checks import located
 from filbert.models.data.dimensions import Dimensions
 from filbert.models.data.inputs import DataSource
-from filbert.models.data.reading import bind_data
+from filbert.models.data.reading import Coords, bind_data
 from filbert.models.distributions.base import Domain
 from filbert.models.expressions import Evaluator
 from filbert.models.law import Law
 from filbert.models.law_calls import fitted, read_statement
 from filbert.models.model import Model, Parameter, declared_family
-from filbert.models.observations import Observation, Term, observe
+from filbert.models.observations import Edit, Observation, Term, observe
 from filbert.models.transforms import Interval, Ordered, Transform
 
 MAX_DIMENSION = 10_000_000
@@ -38,6 +37,7 @@ class BoundParameter:
     value: Node  # within its bounds
     free: Node  # on the real line
     law: Law
+    is_ordered: bool
 
     @property
     def is_proper(self) -> bool:
@@ -50,9 +50,16 @@ class BoundModel:
     They are on the real line, and the log density has their Jacobian, unless the model is bound `constrained`.
     """
 
-    def __init__(self, model: Model, dimensions: Dimensions, constrained: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        dimensions: Dimensions,
+        constrained: bool = False,
+        edits: Mapping[str, Edit] | None = None,
+        evaluator: Evaluator | None = None,
+    ) -> None:
         self.model, self.dimensions, self.constrained = model, dimensions, constrained
-        self.evaluator = Evaluator(model, dimensions)
+        self.evaluator = evaluator or Evaluator(model, dimensions)
         self.terms: list[Term] = []
         self.observations: dict[str, Observation] = {}
         self._inputs: dict[str, tuple[int, Node]] = {}
@@ -73,7 +80,8 @@ class BoundModel:
                     case syntax.Definition():
                         self.evaluator.nodes[step.name] = self.evaluator.node(step.value)
                     case syntax.Tilde():
-                        observation = self.observations[self._outcome_name(step)] = observe(self.evaluator, step)
+                        name = model.outcomes[step]
+                        observation = self.observations[name] = observe(self.evaluator, step, (edits or {}).get(name))
                         self.terms.append(observation.term)
                     case syntax.Target():
                         self.terms.append(Term(step.place, self.evaluator.node(step.value)))
@@ -88,9 +96,7 @@ class BoundModel:
 
     @property
     def stored(self) -> dict[str, Node]:
-        """The parameters, and what `:=` defines."""
-        names = [*self.parameters, *(name for name, item in self.model.definitions.items() if item.stored)]
-        return {name: self.evaluator.nodes[name] for name in names}
+        return {name: self.evaluator.nodes[name] for name in self.model.stored}
 
     @functools.cached_property
     def log_density(self) -> Node:
@@ -137,16 +143,7 @@ class BoundModel:
         batch, log_jacobian = law.batch(shape), broadcast_to(log_jacobian, shape)
         density = total(log_jacobian, range(len(batch), len(shape))) + broadcast_to(law.log_density(value), batch)
         self.terms.append(Term(parameter.place, density, conditions))
-        return BoundParameter(parameter.name, offset, source, value, free, law)
-
-    def _outcome_name(self, statement: syntax.Tilde) -> str:
-        """`log(earn)` is stored as `log_earn`."""
-        text = statement.place.line_text[statement.place.column - 1 :].partition("~")[0]
-        name = statement.left.name if isinstance(statement.left, syntax.Name) else "_".join(re.findall(r"\w+", text))
-        taken = {*self.observations, *(() if isinstance(statement.left, syntax.Name) else self.model.data)}
-        return next(
-            item for item in (name, *(f"{name}_{count + 2}" for count in range(len(taken)))) if item not in taken
-        )
+        return BoundParameter(parameter.name, offset, source, value, free, law, isinstance(transform, Ordered))
 
 
 def _ordered(transform: Transform, law: Law, shape: Shape) -> Ordered:
@@ -161,5 +158,9 @@ def _ordered(transform: Transform, law: Law, shape: Shape) -> Ordered:
 def bind(
     model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None = None, constrained: bool = False
 ) -> BoundModel:
-    dimensions = bind_data(model, source, coords, lambda known, size: Evaluator(model, known).integer(size))
-    return BoundModel(model, dimensions, constrained)
+    return BoundModel(model, read_data(model, source, coords), constrained)
+
+
+def read_data(model: Model, source: DataSource, coords: Coords | None, partial: bool = False) -> Dimensions:
+    """With `partial`, a column that the data lacks is an error only where it is read."""
+    return bind_data(model, source, coords, lambda known, size: Evaluator(model, known).integer(size), partial)

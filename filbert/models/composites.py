@@ -4,17 +4,21 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from filbert.core.errors import ModelError
 from filbert.graph.elementwise import apply, log, log1mexp, logaddexp, where
-from filbert.graph.node import Node, constant, index_data
-from filbert.graph.structure import broadcast_to, move, positions_of, take
+from filbert.graph.node import Axis, Node, constant, data, index_data
+from filbert.graph.routines.random import Noise
+from filbert.graph.structure import broadcast, broadcast_to, move, positions_of, take, transpose
 from filbert.models.distributions.base import Domain
+from filbert.models.distributions.discrete import Categorical, CategoricalLogit
 from filbert.models.distributions.real import log_both
-from filbert.models.law import Law, Requirement, guarded, log_between
+from filbert.models.law import Law, Requirement, draw_between, guarded, log_between
+from filbert.models.shapes import require_size
 from filbert.models.transforms import Bounds, Transform
 
 ZERO = constant(0)
@@ -85,6 +89,15 @@ class Mixture(Law):
             raise ModelError("if one component of a parameter's Mixture is VonMises, all must be.")
         return transforms[0]
 
+    def draw(self, noise: Noise) -> Node:
+        batch = self.batch(noise.shape)
+        chosen = Categorical(self.arguments["weights"].node).draw(noise.over(batch))
+        chosen = broadcast(chosen, noise.shape, tuple(range(len(batch))))
+        result, *others = (part.draw(noise) for part in self.parts)
+        for number, other in enumerate(others, 1):
+            result = where(chosen.apply("equal", number), other, result)
+        return result
+
 
 @dataclass(frozen=True)
 class Hurdle(Law):
@@ -121,6 +134,23 @@ class Hurdle(Law):
     def before(self, x: Node) -> Node:
         return where(x, super().before(x), JUST_BELOW_ZERO)
 
+    def _draw_rest(self, noise: Noise) -> Node:
+        part = self.parts[0]
+        if not self.support.is_discrete:
+            return part.draw(noise)
+        if part.has_cdf:
+            return draw_between(part, noise, ZERO, None)
+        # The counts that have no CDF have a greatest outcome, so their masses can be listed.
+        if (most := part.bounds()[1]) is None or most.value is None:
+            raise ModelError(f"to be drawn from, {self.name} needs a distribution with a CDF or a greatest outcome.")
+        require_size(shape := (Axis(max(int(most.value.max()), 1)), *noise.shape))
+        counts = broadcast(data(np.arange(shape[0].length) + 1, shape[:1]), shape, (0,))
+        masses = broadcast_to(_anywhere(part.over(shape), counts), shape)
+        return CategoricalLogit(transpose(masses, (*range(1, len(shape)), 0))).draw(noise) + 1.0
+
+    def draw(self, noise: Noise) -> Node:
+        return where(noise.uniform() < self.arguments["p"].node, 0.0, self._draw_rest(noise))
+
 
 @dataclass(frozen=True)
 class ZeroInflated(Hurdle):
@@ -129,6 +159,9 @@ class ZeroInflated(Hurdle):
     def _shares(self, x: Node) -> tuple[Node, Node]:
         log_p, log_rest = log_both(self.arguments["p"].node)
         return logaddexp(log_p, log_rest + self._own_zero(x)) if self.support.is_discrete else log_p, log_rest
+
+    def _draw_rest(self, noise: Noise) -> Node:
+        return self.parts[0].draw(noise)
 
 
 @dataclass(frozen=True)
@@ -158,12 +191,31 @@ class Censored(Law):
         for item in self.parts[0].outcome_requirements(x):
             yield Requirement(where(kinds, 1.0, item.holds), x, None, item.rule)
 
+    def observing(self, outcome: Node, true: Node) -> tuple[Self, Node]:
+        """The law and the outcomes, had the true values been these. A row stays censored where its value falls in
+        the range that was observed, and otherwise it is seen exactly.
+        """
+        ranges = {"left": true <= outcome, "right": true >= outcome}
+        if until := self.arguments.get("until"):
+            ranges["until"] = (true >= outcome) * (true <= until.node)
+        stays = {name: flag * ranges[name] for name, flag in self._flags(outcome).items()}
+        value = where(functools.reduce(operator.add, stays.values(), ZERO), outcome, true)
+        arguments = {
+            name: replace(item, node=where(stays.get(name, ZERO), item.node, value if name == "until" else 0.0))
+            for name, item in self.arguments.items()
+        }
+        return replace(self, arguments=arguments), value
+
     def log_density(self, x: Node) -> Node:
         part, result = self.parts[0], self.parts[0].log_density(x)
         for name, flag in self._flags(x).items():
             upper = self.arguments["until"].node if name == "until" else x if name == "left" else None
             result = where(flag, log_between(part, None if name == "left" else part.before(x), upper), result)
         return result
+
+    def draw(self, noise: Noise) -> Node:
+        """The true value, as nothing says where it would have been censored."""
+        return self.parts[0].draw(noise)
 
 
 # Each with its required arguments and its optional ones. None stands for distributions.

@@ -11,11 +11,14 @@ from typing import Self
 import numpy as np
 
 from filbert.core.errors import ModelError
-from filbert.graph.elementwise import apply, log1mexp, where
-from filbert.graph.node import Axis, Node, Shape, constant
+from filbert.graph.elementwise import apply, log, log1mexp, where
+from filbert.graph.node import Axis, Node, Shape, constant, lift
+from filbert.graph.routines.formula import variable
+from filbert.graph.routines.random import Noise, first_root
 from filbert.graph.structure import broadcast_to, total
 from filbert.models.distributions.base import Distribution, Domain
-from filbert.models.distributions.stable import LOG_TWO
+from filbert.models.distributions.real import Uniform
+from filbert.models.distributions.stable import LOG_TWO, TINY
 from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import Expression
 from filbert.models.transforms import Bounds, Interval, Transform
@@ -74,6 +77,10 @@ class Law(ABC):
     def is_proper(self) -> bool:
         return all(part.is_proper for part in self.parts)
 
+    @property
+    def has_cdf(self) -> bool:
+        return all(part.has_cdf for part in self.parts)
+
     def all_arguments(self) -> Iterator[tuple[str, Argument]]:
         yield from self.arguments.items()
         for part in self.parts:
@@ -109,6 +116,10 @@ class Law(ABC):
     def log_density(self, x: Node) -> Node:
         """For an x that meets the requirements."""
 
+    @abstractmethod
+    def draw(self, noise: Noise) -> Node:
+        """An outcome, with the shape of the noise."""
+
     def log_cdf(self, x: Node) -> Node:
         raise ModelError(f"{self.name} has no log CDF.")
 
@@ -140,6 +151,16 @@ def log_between(law: Law | Distribution, lower: Node | None, upper: Node | None)
     return where(law.log_cdf(lower) < -LOG_TWO, from_left, from_right)
 
 
+def draw_between(law: Law, noise: Noise, lower: Node | None, upper: Node | None) -> Node:
+    """A draw above `lower`, and at most `upper`. Where a plain draw misses, the CDF is inverted, in any tail."""
+    first, x, is_whole = law.draw(noise), variable(noise.shape), law.support.is_discrete
+    excess = log_between(law, lower, x) - (log_between(law, lower, upper) + log(noise.uniform()))
+    low, high = lower or lift(-math.inf), upper or lift(math.inf)
+    is_inside = (low < first) * (first <= high)
+    high = apply("floor", high) if is_whole else high
+    return first_root(excess, x, where(is_inside, first, low), where(is_inside, first, high), is_whole)
+
+
 @dataclass(frozen=True)
 class Plain(Law):
     """One family, as it is declared."""
@@ -153,6 +174,10 @@ class Plain(Law):
     @property
     def is_proper(self) -> bool:
         return self.family.is_proper
+
+    @property
+    def has_cdf(self) -> bool:
+        return self.family.has_cdf()
 
     @property
     def base(self) -> Distribution:
@@ -209,6 +234,10 @@ class Plain(Law):
         lower, upper = self.bounds()
         is_below = x < lower if lower and self.support.is_discrete else x <= (lower or -math.inf)
         return where(is_below, below, where(x >= (upper or math.inf), above, inside))
+
+    def draw(self, noise: Noise) -> Node:
+        x = self.base.draw(noise)
+        return apply("maximum", x, TINY) if self.support is Domain.POSITIVE else x
 
 
 def _within(law: Law, x: Node, bounds: Bounds) -> Iterator[Requirement]:
@@ -277,3 +306,12 @@ class Truncated(Law):
         lower, upper = self._cuts()
         inside = where(x >= (upper or math.inf), above, mass - self._log_mass())
         return where(x <= (self.before(lower) if lower else -math.inf), below, inside)
+
+    def draw(self, noise: Noise) -> Node:
+        lower, upper = self.bounds()
+        if not self.is_proper and lower and upper and lower.is_known and upper.is_known:
+            return Uniform(lower, upper).draw(noise)
+        cut_below, cut_above = self._cuts()
+        if cut_below is None and cut_above is None:
+            return self.parts[0].draw(noise)
+        return draw_between(self.parts[0], noise, lower and self.before(lower), upper)

@@ -116,11 +116,18 @@ def _component(law: Law, axis: Axis, number: int) -> Law:
     return replace(law, arguments=arguments, parts=tuple(_component(part, axis, number) for part in law.parts))
 
 
+def _innermost(law: Law) -> Law:
+    return _innermost(law.parts[0]) if law.parts else law
+
+
+def is_over_categories(law: Law) -> bool:
+    return isinstance(inner := _innermost(law), Plain) and issubclass(inner.family, Categories)
+
+
 def categories(evaluator: Evaluator, left: syntax.Expression, law: Law) -> Node | None:
     """The positions of a column of labels, if it is the outcome of a distribution over categories."""
-    while law.parts:
-        law = law.parts[0]
-    if not isinstance(law, Plain) or not issubclass(law.family, Categories) or not (picker := evaluator.picker(left)):
+    law = _innermost(law)
+    if not isinstance(law, Plain) or not is_over_categories(law) or not (picker := evaluator.picker(left)):
         return None
     dimension, entries = evaluator.dimensions.get(str(picker.axis.name)), list(law.arguments.values())[-1].node
     if law.family is OrderedLogistic:

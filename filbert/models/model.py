@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import graphlib
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +69,12 @@ class Model:
         self.used_names = self._check_names(steps)
         self.steps = self._in_order(steps)
         self._check_observations()
+        self.outcomes = self._outcome_names()
+
+    @property
+    def stored(self) -> list[str]:
+        """The parameters, and what `:=` defines."""
+        return [*self.parameters, *(name for name, item in self.definitions.items() if item.stored)]
 
     def __repr__(self) -> str:
         return f"Model({self.source!r})"
@@ -217,6 +224,25 @@ class Model:
             path = " → ".join(f"`{step.name}`" for step in cycle)
             raise cycle[0].place.error(f"`{cycle[0].name}` is defined in terms of itself: {path}.") from None
 
+    def _outcome_names(self) -> dict[Tilde, str]:
+        """`log(earn)` is stored as `log_earn`."""
+        names: dict[Tilde, str] = {}
+        for step in (step for step in self.steps if isinstance(step, Tilde)):
+            text = step.place.line_text[step.place.column - 1 :].partition("~")[0]
+            name = step.left.name if isinstance(step.left, Name) else "_".join(re.findall(r"\w+", text))
+            taken = {*names.values(), *(() if isinstance(step.left, Name) else self.data)}
+            choices = name, *(f"{name}_{count + 2}" for count in range(len(taken)))
+            names[step] = next(item for item in choices if item not in taken)
+        return names
+
+    def reached_from(self, expression: Expression) -> set[str]:
+        """The names that an expression reads, directly or through definitions and functions."""
+        named = {_key(step): step for step in self.steps if isinstance(step, Definition | Function)}
+        names = list(dict.fromkeys(self._reads(expression)))
+        for name in names:
+            names += [item for item in self._needs(named[name]) if item not in names] if name in named else []
+        return set(names)
+
     def _check_observations(self) -> None:
         varying = set(self.parameters)
         for step in self.steps:
@@ -250,10 +276,12 @@ def declared_family(call: Call) -> type[Distribution] | None:
     return next(map(family_of, inner), None)
 
 
+type ModelSource = Model | str | os.PathLike[str]
+
 _parsed = functools.lru_cache(maxsize=64)(Model)
 
 
-def as_model(model: Model | str | os.PathLike[str]) -> Model:
+def as_model(model: ModelSource) -> Model:
     """A string is the text of a model, and never a path."""
     if isinstance(model, Model):
         return model

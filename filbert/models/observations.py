@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from filbert.core.errors import DataError
 from filbert.graph.elementwise import where
 from filbert.graph.node import Axis, Node, data
-from filbert.graph.structure import broadcast_to, move, total
+from filbert.graph.structure import broadcast, broadcast_to, move, positions_of, total
 from filbert.models import syntax
+from filbert.models.composites import Censored
 from filbert.models.expressions import Evaluator
 from filbert.models.functions import ELEMENTWISE
-from filbert.models.law import Requirement, guarded
+from filbert.models.law import Law, Requirement, guarded
 from filbert.models.law_calls import categories, fitted, read_statement
 from filbert.models.shapes import common_shape, describe_shape
 
@@ -51,14 +52,27 @@ class Observation:
     term: Term
     value: Node
     log_likelihood: Node
+    law: Law
     kept: NDArray[Any] | None = None
 
     @property
     def missing(self) -> int:
         return self.term.pointwise.size - self.log_likelihood.size
 
+    def present(self, node: Node) -> Node:
+        """An array like all the outcomes, without those that are missing."""
+        return node if self.kept is None else move(node, self.kept, self.value.shape)
 
-def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to what is observed. All else that reads the outcome's column still sees the data."""
+
+    dropped: NDArray[Any] | None = None  # true for each outcome to leave out
+    values: NDArray[Any] | None = None  # that stand for the true values, before any censoring
+
+
+def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = None) -> Observation:
     law, options = read_statement(evaluator, statement.distribution)
     for name in options.keys() & {"ordered", "init"}:
         raise options[name].place.error(f"`{name}` is for parameters.")
@@ -66,6 +80,11 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
     if value is None:
         value, present = _outcome(evaluator, statement.left, may_miss=not law.support.rank)
     law, batch = fitted(law, value.shape), law.batch(value.shape)
+    if edit and edit.values is not None:
+        true = data(edit.values, value.shape)
+        law, value = law.observing(value, true) if isinstance(law, Censored) else (law, true)
+    if edit and edit.dropped is not None:
+        present = data(~edit.dropped, batch) * (present or 1.0)
     outcome = [_only_where(present, item) for item in law.outcome_requirements(value)]
     requirements, pointwise = [*law.argument_requirements()], broadcast_to(law.log_density(value), batch)
     if "weight" in options:
@@ -76,20 +95,29 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde) -> Observation:
         requirements.append(Requirement(weight >= 0.0, weight, options["weight"], "`weight` must be zero or more"))
         weight = broadcast_to(weight, batch)
         pointwise = where(weight, weight * pointwise, 0.0)
-        outcome = [item if item.holds.is_known or law.support.rank else _only_where(weight, item) for item in outcome]
+        outcome = [item if item.holds.is_known else _only_where(weight, item) for item in outcome]
     conditions = tuple(evaluator.checks.unsettled([*requirements, *outcome], statement.left))
     for axis in batch[:1]:
         axis.holds_rows = True
     if present is None:
-        return Observation(Term(statement.place, pointwise, conditions), value, pointwise)
+        return Observation(Term(statement.place, pointwise, conditions), value, pointwise, law)
     kept = np.flatnonzero(np.asarray(present.value))
     rows = (Axis(len(kept), batch[0].name if len(batch) == 1 else None),)
     term = Term(statement.place, where(present, pointwise, 0.0), conditions)
-    return Observation(term, move(value, kept, rows), move(pointwise, kept, rows), kept)
+    outcomes = positions_of(value).reshape(pointwise.size, -1)[kept]
+    return Observation(
+        term, move(value, outcomes, rows + value.shape[len(batch) :]), move(pointwise, kept, rows), law, kept
+    )
 
 
 def _only_where(counts: Node | None, requirement: Requirement) -> Requirement:
-    return replace(requirement, holds=where(counts, requirement.holds, 1.0)) if counts else requirement
+    """A requirement may have the axes of one outcome too."""
+    if counts is None:
+        return requirement
+    shape = max(requirement.holds.shape, counts.shape, key=len)
+    return replace(
+        requirement, holds=where(broadcast(counts, shape, tuple(range(len(counts.shape)))), requirement.holds, 1.0)
+    )
 
 
 def _outcome(evaluator: Evaluator, left: syntax.Expression, may_miss: bool) -> tuple[Node, Node | None]:

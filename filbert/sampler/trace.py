@@ -17,9 +17,12 @@ from filbert.cpu.device import cpu_device
 from filbert.graph.compile import evaluate
 from filbert.graph.node import Node, Shape
 from filbert.models.binding import BoundModel
-from filbert.models.data.dimensions import indexed_dimension
+from filbert.models.data.dimensions import Dimensions, indexed_dimension
+from filbert.models.model import Model
+from filbert.models.observations import Observation
 from filbert.models.syntax import Name, suggestion
 from filbert.sampler.chain import STATISTICS
+from filbert.sampler.plan import Plan
 from filbert.sampler.run import Run
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 
 RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "label", "variable", "ci_bound", "plot_axis"})
+WITH_MISSING = "_with_missing"  # ends the name of an outcome's whole column
 MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
 RECORDED_SETTINGS = "chains", "draws", "thin", "method", "steps", "target_accept", "max_tree_depth"
@@ -50,9 +54,8 @@ def stored_nodes(bound: BoundModel, settings: Settings) -> dict[str, dict[str, N
 
 
 def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
-    import xarray as xr
-
-    layout, attributes = _Layout(bound), _attributes(settings, run) | {"missing_outcomes": sum(bound.missing.values())}
+    layout = Layout(bound.dimensions, bound.observations)
+    attributes = _attributes(settings, run) | {"missing_outcomes": sum(bound.missing.values())}
     drawn = {group: _at_draws(nodes, run.positions) for group, nodes in stored_nodes(bound, settings).items()}
     drawn["sample_stats"] = {
         name: ((), run.statistics[..., column].astype(STATISTIC_TYPES.get(name, np.float64)))
@@ -66,9 +69,12 @@ def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
         for prefix, rows in phases.items()
         for group, arrays in drawn.items()
     }
-    for group, arrays in _data(bound, layout).items():
-        if arrays:
-            groups[group] = layout.dataset(arrays, attributes)
+    return assemble(groups | data_groups(layout, attributes), attributes)
+
+
+def assemble(groups: Mapping[str, xr.Dataset], attributes: Mapping[Any, Any]) -> xr.DataTree:
+    import xarray as xr
+
     return xr.DataTree(xr.Dataset(attrs=attributes), {name: xr.DataTree(group) for name, group in groups.items()})
 
 
@@ -80,46 +86,48 @@ def _at_draws(nodes: Mapping[str, Node], positions: NDArray[Any]) -> Arrays:
     }
 
 
-def _data(bound: BoundModel, layout: _Layout) -> dict[str, Arrays]:
-    model, dimensions = bound.model, bound.dimensions
+def data_groups(layout: Layout, attributes: Mapping[str, Any]) -> dict[str, xr.Dataset]:
+    """They hold all that the model read, so that it can be bound again from its trace."""
+    model, dimensions, observations = layout.dimensions.model, layout.dimensions, layout.observations
     observed, constant = {}, {}
     for name, data in model.data.items():
-        shape, target = dimensions.shape(data.dimensions), indexed_dimension(model, data)
-        labels = dimensions.get(target).labels if target and data.base is None else None
-        values = (
-            dimensions.column(name).values if labels is None else labels.to_numpy()[dimensions.positions(name), ...]
-        )
-        if values.dtype.kind == "O" and labels is None:
-            values = (
-                values.astype(str)
-                if name in model.text_names
-                else np.where(pd.isna(values), np.nan, values).astype(float)
-            )
-        if name in bound.observations:
-            kept = bound.observations[name].kept
-            observed[name] = (
-                (shape, _kept(values)) if kept is None else (bound.observations[name].value.shape, values.ravel()[kept])
-            )
-        elif not any(isinstance(item, Name) and item.name == name for item in data.dimensions):
-            constant[layout.free(f"{name}_label") if name in model.dimension_names else name] = shape, _kept(values)
-    for name, item in bound.observations.items():
+        if name in dimensions.absent or (
+            name not in observations and any(isinstance(item, Name) and item.name == name for item in data.dimensions)
+        ):
+            continue
+        shape, values = dimensions.shape(data.dimensions), _stored_column(dimensions, name)
+        if name not in observations:
+            constant[layout.free(f"{name}_label") if name in model.dimension_names else name] = shape, values
+        elif (kept := observations[name].kept) is None:
+            observed[name] = shape, values
+        else:
+            observed[name] = observations[name].value.shape, values.ravel()[kept]
+            constant[layout.free(name + WITH_MISSING)] = shape, values
+    for name, item in observations.items():
         observed.setdefault(name, (item.value.shape, np.array(item.value.value)))
-    return {"observed_data": observed, "constant_data": constant}
+    groups = {"observed_data": observed, "constant_data": constant}
+    return {name: layout.dataset(arrays, attributes) for name, arrays in groups.items() if arrays}
 
 
-def _kept(values: NDArray[Any]) -> NDArray[Any]:
-    """A copy, or of an array that is too large to copy, a view that cannot change it."""
+def _stored_column(dimensions: Dimensions, name: str) -> NDArray[Any]:
+    model, data = dimensions.model, dimensions.model.data[name]
+    target = indexed_dimension(model, data)
+    labels = dimensions.get(target).labels if target and data.base is None else None
+    if labels is not None:
+        return labels.to_numpy()[dimensions.positions(name), ...]
+    values = dimensions.column(name).values
+    if values.dtype.kind == "O":
+        return (
+            values.astype(str) if name in model.text_names else np.where(pd.isna(values), np.nan, values).astype(float)
+        )
+    # An array that is too large to copy becomes a view that cannot change it.
     return values.copy() if values.nbytes <= MAX_COPIED_BYTES else np.broadcast_to(values, values.shape)
 
 
-class _Layout:
-    """Names and coordinates. ArviZ drops a variable that is named like a dimension, and fails on a repeated one."""
+class Names:
+    """ArviZ drops a variable that is named like a dimension, and fails on a repeated one."""
 
-    def __init__(self, bound: BoundModel) -> None:
-        model = bound.model
-        self.dimensions = bound.dimensions
-        # The axes of outcomes that are not missing, which keep their rows' coordinates.
-        self.kept = {item.value.shape[0]: item.kept for item in bound.observations.values() if item.kept is not None}
+    def __init__(self, model: Model) -> None:
         self.taken = {*model.data, *model.parameters, *model.definitions, *model.dimension_names, *RESERVED}
 
     def free(self, name: str) -> str:
@@ -131,9 +139,29 @@ class _Layout:
         """netCDF takes a slash for the start of a group."""
         return self.free(name.replace("/", "_")) if name in RESERVED or "/" in name else name
 
+    def spellings(self, name: str) -> list[str]:
+        """What a variable may be stored as."""
+        return [self._allowed(name), self.free(self._allowed(name))]
+
+
+class Layout(Names):
+    """The names and coordinates of a group."""
+
+    def __init__(self, dimensions: Dimensions, observations: Mapping[str, Observation]) -> None:
+        super().__init__(dimensions.model)
+        self.dimensions, self.observations = dimensions, observations
+        # The axes of outcomes that are not missing, which keep their rows' coordinates.
+        self.kept = {item.value.shape[0]: item.kept for item in observations.values() if item.kept is not None}
+
     def dataset(self, arrays: Arrays, attributes: Mapping[str, Any], chains: NDArray[Any] | None = None) -> xr.Dataset:
         import xarray as xr
 
+        return xr.Dataset(*self.arrange(arrays, chains), attributes)
+
+    def arrange(
+        self, arrays: Arrays, chains: NDArray[Any] | None = None
+    ) -> tuple[dict[str, tuple[list[str], NDArray[Any]]], dict[str, Any]]:
+        """The variables with their dimensions, and the coordinates."""
         variables: dict[str, tuple[list[str], NDArray[Any]]] = {}
         coordinates: dict[str, Any] = {}
         axes = {axis for shape, _ in arrays.values() for axis in shape}
@@ -155,23 +183,28 @@ class _Layout:
                 coordinates[names[-1]] = positions if labels is None else labels.to_numpy()[positions]
             variables[self._allowed(name)] = names, values
         named_apart = {self.free(name) if name in coordinates else name: item for name, item in variables.items()}
-        return xr.Dataset(named_apart, coordinates, attributes)
+        return named_apart, coordinates
 
 
-def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
+def origin_attributes(plan: Plan) -> dict[str, Any]:
     """Only strings and numbers, which netCDF can store."""
-    plan = run.plan
     return {
         "inference_library": "filbert",
         "inference_library_version": __version__,
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "seed": run.seed,
         "device": plan.info.id,
         "device_name": plan.info.name,
         "schedule": plan.schedule,
-        "tree": plan.tree,
         "precision": plan.precision.label,
-        "plan_reason": plan.reason,
+    }
+
+
+def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
+    return {
+        **origin_attributes(run.plan),
+        "seed": run.seed,
+        "tree": run.plan.tree,
+        "plan_reason": run.plan.reason,
         **{name: value for name in RECORDED_SETTINGS if (value := getattr(settings, name)) is not None},
         "tune": run.tune,
         **run.facts,

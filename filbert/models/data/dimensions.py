@@ -30,21 +30,21 @@ def label_columns(model: Model) -> list[str]:
 
 
 class Dimensions:
-    """`declared` gives dimensions their labels, or their size."""
+    """A model's dimensions, and its columns in their order. `absent` has the error for each column that it lacks."""
 
-    def __init__(self, model: Model, inputs: Inputs, declared: Mapping[str, Sequence[Any] | int]) -> None:
-        self.model, self.inputs, self.declared = model, inputs, declared
-        self.by_name: dict[str, Dimension] = {}
-        self._unnamed: dict[int, Axis] = {}
-        self._raw = {name: self._shaped(data, inputs.columns[name]) for name, data in model.data.items()}
-        self._pickers: dict[str, list[Data]] = {}
-        for data in model.data.values():
-            if target := indexed_dimension(model, data):
-                self._pickers.setdefault(target, []).append(data)
-        self._factors = {name: self._raw[name].factorize() for name in label_columns(model)}
+    def __init__(
+        self,
+        model: Model,
+        by_name: dict[str, Dimension],
+        columns: dict[str, Column],
+        absent: Mapping[str, DataError],
+        unnamed_axes: dict[int, Axis] | None = None,
+    ) -> None:
+        self.model, self.by_name, self.absent, self._columns = model, by_name, absent, columns
+        self.unnamed_axes = dict(unnamed_axes or {})
 
     def unnamed(self, length: int) -> Axis:
-        return self._unnamed.setdefault(length, Axis(length, static=length <= 64))
+        return self.unnamed_axes.setdefault(length, Axis(length, static=length <= 64))
 
     def shape(self, dimensions: Sequence[Expression]) -> Shape:
         shape = tuple(
@@ -53,23 +53,84 @@ class Dimensions:
         require_size(shape)
         return shape
 
+    def find(self, name: str) -> Dimension | None:
+        return self.by_name.get(name)
+
     def get(self, item: Expression | str) -> Dimension:
         name = item.name if isinstance(item, Name) else str(item)
-        if name not in self.by_name:
-            dimension = self._labelled(name) or self._sized(name)
-            if dimension is None:
-                message = f"nothing gives the size of `{name}`. Declare data along it, or write `dim {name} = …`."
-                raise item.place.error(message) if isinstance(item, Expression) else DataError(message)
-            self.by_name[name] = dimension
-        return self.by_name[name]
+        if (dimension := self.find(name)) is None:
+            message = f"nothing gives the size of `{name}`. Declare data along it, or write `dim {name} = …`."
+            if self.absent:
+                message = f"nothing gives the size of `{name}`. Pass data along it, or its labels in `coords`."
+            raise item.place.error(message) if isinstance(item, Expression) else DataError(message)
+        return dimension
 
     def column(self, name: str) -> Column:
         """A column with one element for each of its dimensions' elements, in their order."""
-        return self._arranged(self._raw[name])
+        if name in self.absent:
+            raise self.absent[name]
+        return self._columns[name]
 
     def positions(self, name: str) -> NDArray[Any]:
         """The elements of its dimension that a column picks, arranged like `column`."""
+        return self._picks(self.column(name))
+
+    def _factor(self, column: Column) -> tuple[NDArray[Any], pd.Index[Any]]:
+        return column.factorize()
+
+    def _picks(self, column: Column) -> NDArray[Any]:
+        data = self.model.data[column.name]
+        target = str(indexed_dimension(self.model, data))
+        dimension = self.get(target)
+        require_size((dimension.axis,))
+        if dimension.labels is not None and data.base is None:
+            codes, distinct = self._factor(column)
+            positions = find_labels(dimension.labels, distinct)[codes]
+            if (positions < 0).any():
+                raise column.refuse(positions < 0, f"which is not among {dimension.origin}.")
+            return np.asarray(positions)
+        base, length, numbers = data.base or 0, dimension.axis.length, column.numbers().astype(np.float64)
+        if (numbers != np.floor(numbers)).any():
+            raise column.refuse(numbers != np.floor(numbers), "which is not a whole number, so it is no position.")
+        if (outside := (numbers < base) | (numbers >= base + length)).any():
+            raise column.refuse(
+                outside,
+                f"but `{target}` has {length} elements, which `from {base}` numbers {base} to {base + length - 1}. "
+                f"If the column counts from {1 - base}, declare it `in {target} from {1 - base}`.",
+            )
+        return (numbers - base).astype(np.int32)
+
+
+class Joined(Dimensions):
+    """Found from the columns as they came, on first use. `declared` gives dimensions their labels, or their size."""
+
+    def __init__(self, model: Model, inputs: Inputs, declared: Mapping[str, Sequence[Any] | int]) -> None:
+        super().__init__(model, {}, {}, inputs.absent)
+        self.inputs, self.declared = inputs, declared
+        self._raw = {name: self._shaped(model.data[name], column) for name, column in inputs.columns.items()}
+        self._pickers: dict[str, list[Data]] = {}
+        for name in self._raw:
+            if target := indexed_dimension(model, model.data[name]):
+                self._pickers.setdefault(target, []).append(model.data[name])
+        self._factors = {name: self._raw[name].factorize() for name in label_columns(model) if name in self._raw}
+
+    def find(self, name: str) -> Dimension | None:
+        if name not in self.by_name and (dimension := self._labelled(name) or self._sized(name)):
+            self.by_name[name] = dimension
+        return super().find(name)
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns and name in self._raw:
+            self._columns[name] = self._arranged(self._raw[name])
+        return super().column(name)
+
+    def positions(self, name: str) -> NDArray[Any]:
+        if name in self.absent:
+            raise self.absent[name]
         return self._arranged(replace(self._raw[name], values=self._raw_positions(name))).values
+
+    def _factor(self, column: Column) -> tuple[NDArray[Any], pd.Index[Any]]:
+        return self._factors[column.name]
 
     # Sizes and labels
 
@@ -98,7 +159,11 @@ class Dimensions:
 
     def _users(self, name: str) -> list[tuple[Column, int]]:
         """Each column that lies along a dimension, with that axis."""
-        axes = ((data.name, at, item) for data in self.model.data.values() for at, item in enumerate(data.dimensions))
+        axes = (
+            (data.name, at, item)
+            for data in map(self.model.data.__getitem__, self._raw)
+            for at, item in enumerate(data.dimensions)
+        )
         return [(self._raw[column], at) for column, at, item in axes if isinstance(item, Name) and item.name == name]
 
     def _own_labels(self, name: str) -> Any:
@@ -167,26 +232,7 @@ class Dimensions:
     # Arranging
 
     def _raw_positions(self, name: str) -> NDArray[Any]:
-        data, column = self.model.data[name], self._raw[name]
-        target = str(indexed_dimension(self.model, data))
-        dimension = self.get(target)
-        require_size((dimension.axis,))
-        if dimension.labels is not None and data.base is None:
-            codes, distinct = self._factors[name]
-            positions = find_labels(dimension.labels, distinct)[codes]
-            if (positions < 0).any():
-                raise column.refuse(positions < 0, f"which is not among {dimension.origin}.")
-            return np.asarray(positions)
-        base, length, numbers = data.base or 0, dimension.axis.length, column.numbers().astype(np.float64)
-        if (numbers != np.floor(numbers)).any():
-            raise column.refuse(numbers != np.floor(numbers), "which is not a whole number, so it is no position.")
-        if (outside := (numbers < base) | (numbers >= base + length)).any():
-            raise column.refuse(
-                outside,
-                f"but `{target}` has {length} elements, which `from {base}` numbers {base} to {base + length - 1}. "
-                f"If the column counts from {1 - base}, declare it `in {target} from {1 - base}`.",
-            )
-        return (numbers - base).astype(np.int32)
+        return self._picks(self._raw[name])
 
     def _arranged(self, column: Column) -> Column:
         for axis, item in enumerate(self.model.data[column.name].dimensions):

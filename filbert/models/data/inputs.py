@@ -17,7 +17,7 @@ from filbert.models.data.request import Request
 from filbert.models.data.source import Source, read_object
 from filbert.models.syntax import Data, suggestion
 
-type OneSource = Mapping[Any, Any] | pd.DataFrame | os.PathLike[str] | str
+type OneSource = Mapping[Any, Any] | pd.DataFrame | os.PathLike[str] | str | Source
 type DataSource = OneSource | Sequence[OneSource] | None
 
 
@@ -26,6 +26,7 @@ class Inputs:
     columns: dict[str, Column]
     supplied: list[str]  # every name, with those that the model does not declare
     origins: dict[str, Source]  # of each column
+    absent: dict[str, DataError]
 
     def share_table(self, first: str, second: str) -> bool:
         """Whether two columns are from one table, and so have the same rows."""
@@ -37,50 +38,66 @@ def read_inputs(
     data: Mapping[str, Data],
     texts: Collection[str],
     listed: Mapping[str, Sequence[Any]] | None = None,
+    partial: bool = False,
 ) -> Inputs:
-    """The columns of `data`. `texts` names those that hold labels, and `listed` has the dimensions' given labels."""
-    items: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
-    if len(items) > 1 and all(_is_row(item) and item.keys() == items[0].keys() for item in items):
-        raise DataError("A list holds several tables, but this one holds rows. Pass one table, by column.")
-    request = Request(data, texts, listed or {}, is_joined=len(items) > 1)
-    sources = _read_sources(items, request)
-    holders = {name: _holders(name, sources, request) for name in data}
-    origins = {name: _choose(name, holders, request) for name in data}
+    """The columns of `data`. `texts` names those that hold labels, and `listed` has the dimensions' given labels.
+
+    With `partial`, those that no source has are left out.
+    """
+    request, sources = read_sources(given, data, texts, listed or {})
+    absent = {name: _lack(name, sources, request) for name in data if not any(item.has(name) for item in sources)}
+    if absent:
+        if not partial:
+            raise next(iter(absent.values()))
+        request = replace(request, data={name: item for name, item in data.items() if name not in absent})
+        sources = [replace(source, request=request) for source in sources]
+    holders = {name: _holders(name, sources) for name in request.data}
+    origins = {name: _choose(name, holders, request) for name in request.data}
     _require_distinct_matrices(origins, request)
     columns = {name: source.column(name) for name, source in origins.items()}
     supplied = list(dict.fromkeys(name for source in sources for name in source.supplied))
-    return Inputs(with_keys(columns, origins, request), supplied, origins)
+    return Inputs(with_keys(columns, origins, request), supplied, origins, absent)
 
 
 def _is_row(item: Any) -> bool:
     return isinstance(item, dict) and all(value is None or np.isscalar(value) for value in item.values())
 
 
-def _read_sources(items: Sequence[Any], request: Request) -> list[Source]:
+def read_sources(
+    given: DataSource, data: Mapping[str, Data], texts: Collection[str], listed: Mapping[str, Sequence[Any]]
+) -> tuple[Request, list[Source]]:
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
+    if len(items) > 1 and all(_is_row(item) and item.keys() == items[0].keys() for item in items):
+        raise DataError("A list holds several tables, but this one holds rows. Pass one table, by column.")
+    request = Request(data, texts, listed, is_joined=len(items) > 1)
     paths = {at: Path(item) for at, item in enumerate(items) if isinstance(item, os.PathLike | str)}
     have_own_names = len({path.name for path in paths.values()}) == len(paths)
-    return [
+    return request, [
         replace(read_file(paths[at], request), title=paths[at].name if have_own_names else str(paths[at]))
         if at in paths
+        else replace(item, request=request)
+        if isinstance(item, Source)
         else read_object(item, f"`data[{at}]`" if request.is_joined else "the data", request)
         for at, item in enumerate(items)
     ]
 
 
-def _holders(name: str, sources: Sequence[Source], request: Request) -> list[Source]:
+def _holders(name: str, sources: Sequence[Source]) -> list[Source]:
     found = [source for source in sources if source.has(name)]
-    if found:
-        return [source for source in found if not source.builds(name)] or found
+    return [source for source in found if not source.builds(name)] or found
+
+
+def _lack(name: str, sources: Sequence[Source], request: Request) -> DataError:
     supplied = list(dict.fromkeys(item for source in sources for item in source.supplied))
     if sources and (headings := request.headings.get(name)):
         lacks = ([item for item in headings if item not in source.columns] for source in sources)
         absent, source = min(zip(lacks, sources, strict=True), key=lambda pair: len(pair[0]))
-        raise DataError(
+        return DataError(
             f"The data has no `{name}`. One table with a column for each label of `{request.axes(name)[1]}` would "
             f"do, but {source.title} has no `{absent[0]}`.{suggestion(absent[0], source.supplied)}"
         )
     listing = f" It has {', '.join(f'`{item}`' for item in supplied[:20]) or 'nothing'}."
-    raise DataError(f"The data has no `{name}`.{suggestion(name, supplied) or listing}")
+    return DataError(f"The data has no `{name}`.{suggestion(name, supplied) or listing}")
 
 
 def _choose(name: str, holders: Mapping[str, list[Source]], request: Request) -> Source:

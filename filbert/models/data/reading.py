@@ -8,24 +8,20 @@ from typing import Any
 from filbert.core.errors import DataError, SettingsError
 from filbert.models import syntax
 from filbert.models.data.column import as_labels
-from filbert.models.data.dimensions import Dimensions, label_columns
+from filbert.models.data.dimensions import Dimensions, Joined, label_columns
 from filbert.models.data.inputs import DataSource, Inputs, read_inputs
 from filbert.models.model import Model
 from filbert.models.syntax import suggestion
 
+type Coords = Mapping[str, Sequence[Any] | int]  # labels, or a size
 type SizeOf = Callable[[Dimensions, syntax.Expression], int]
 
 
 def bind_data(
-    model: Model, source: DataSource, coords: Mapping[str, Sequence[Any]] | None, size_of: SizeOf
+    model: Model, source: DataSource, coords: Coords | None, size_of: SizeOf, partial: bool = False
 ) -> Dimensions:
     """Read the model's data, and resolve its dimensions. `size_of` evaluates the right side of `dim area = n`."""
-    lists = {name: item.value for name, item in model.sizes.items() if isinstance(item.value, syntax.List)}
-    listed = {**{name: _labels(value) for name, value in lists.items()}, **(coords or {})}
-    texts = {*model.text_names, *label_columns(model)}
-    inputs = read_inputs(
-        source, model.data, texts, {name: as_labels(items).astype(str).tolist() for name, items in listed.items()}
-    )
+    inputs = read_inputs(source, model.data, *wanted_labels(model, coords), partial)
     supplied = {name.casefold(): name for name in inputs.supplied if name not in model.data}
     for name, parameter in model.parameters.items():
         if name not in model.used_names and name.casefold() in supplied:
@@ -39,11 +35,23 @@ def bind_data(
                 f"`coords` has `{name}`, which is not a dimension of the "
                 f"model.{suggestion(name, model.dimension_names)}"
             )
-    declared = {name: _declared(model, inputs, item, size_of) for name, item in model.sizes.items()}
+    declared = {
+        name: _declared(model, inputs, item, size_of)
+        for name, item in model.sizes.items()
+        if not any(used.name in inputs.absent for used in item.value.names())
+    }
     for name, given in (coords or {}).items():
-        if isinstance(size := declared.get(name), int) and size != len(given):
+        if isinstance(size := declared.get(name), int) and not isinstance(given, int) and size != len(given):
             raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(given)} labels.")
-    return Dimensions(model, inputs, {**declared, **(coords or {})})
+    return Joined(model, inputs, {**declared, **(coords or {})})
+
+
+def wanted_labels(model: Model, coords: Coords | None) -> tuple[set[str], dict[str, list[str]]]:
+    """The data that holds labels, and the labels that are listed for dimensions, as text."""
+    lists = {name: _labels(item.value) for name, item in model.sizes.items() if isinstance(item.value, syntax.List)}
+    listed = {name: items for name, items in {**lists, **(coords or {})}.items() if not isinstance(items, int)}
+    texts = {*model.text_names, *label_columns(model)}
+    return texts, {name: as_labels(items).astype(str).tolist() for name, items in listed.items()}
 
 
 def _labels(value: syntax.List) -> list[Any]:
@@ -61,6 +69,6 @@ def _declared(model: Model, inputs: Inputs, statement: syntax.Dimension, size_of
     for item in value.names():
         if item.name not in model.data or model.data[item.name].dimensions:
             raise item.place.error("a size is made of numbers and scalar data, such as `data n`.")
-    if (size := size_of(Dimensions(model, inputs, {}), value)) < 1:
+    if (size := size_of(Joined(model, inputs, {}), value)) < 1:
         raise value.place.error(f"a size must be 1 or more, but this is {size}.")
     return size

@@ -12,6 +12,7 @@ import numpy as np
 from filbert.core.errors import ModelError
 from filbert.graph.elementwise import apply, log1mexp
 from filbert.graph.node import Axis, Node, constant
+from filbert.graph.routines.random import Noise
 from filbert.graph.structure import move, operand_of, positions_of, total
 from filbert.models.transforms import Bounds, Transform
 
@@ -149,6 +150,10 @@ class Distribution:
         if not self.has_cdf():
             raise ModelError(f"{self.name} has no log CDF, which bounds, `Censored`, `logcdf` and `logsf` need.")
         return log1mexp(self.log_cdf(x))
+
+    def draw(self, noise: Noise) -> Node:
+        """An outcome, with the shape of the noise."""
+        raise ModelError(f"{self.name} cannot be drawn from. That needs a proper distribution of a known family.")
 
 
 # Each name with its forms, which the names of their arguments tell apart.

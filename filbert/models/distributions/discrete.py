@@ -7,10 +7,11 @@ from typing import Annotated
 import numpy as np
 
 from filbert.core.errors import ModelError
-from filbert.graph.elementwise import apply, log, log1mexp, log1p, softplus, where
+from filbert.graph.elementwise import apply, exp, log, log1mexp, log1p, softplus, where
 from filbert.graph.node import Axis, Node, constant, data, index_data
-from filbert.graph.routines.along import log_softmax
-from filbert.graph.structure import broadcast_to, move, operand_of, positions_of, take
+from filbert.graph.routines.along import cumsum, log_softmax, spread
+from filbert.graph.routines.random import Noise
+from filbert.graph.structure import broadcast_to, move, operand_of, positions_of, take, total
 from filbert.models.distributions.base import (
     FAMILIES,
     Count,
@@ -23,7 +24,7 @@ from filbert.models.distributions.base import (
     Simplex,
     Vector,
 )
-from filbert.models.distributions.real import log_both
+from filbert.models.distributions.real import Beta, Logistic, log_both
 from filbert.models.distributions.stable import (
     beta_kernel,
     incomplete_beta,
@@ -34,6 +35,7 @@ from filbert.models.distributions.stable import (
     times,
 )
 from filbert.models.transforms import Bounds
+from filbert.shaders import variates
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
 
@@ -56,6 +58,9 @@ class _Logit(Distribution):
     def log_sf(self, x: Node) -> Node:
         return self.plain().log_sf(x)
 
+    def draw(self, noise: Noise) -> Node:
+        return self.plain().draw(noise)
+
 
 @dataclass(frozen=True)
 class Bernoulli(Distribution):
@@ -74,6 +79,9 @@ class Bernoulli(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return log_both(self.p)[0]
+
+    def draw(self, noise: Noise) -> Node:
+        return noise.uniform() < self.p
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,9 @@ class Binomial(Distribution):
     def log_sf(self, x: Node) -> Node:
         return incomplete_beta(x + 1.0, self.n - x, *log_both(self.p))[0]
 
+    def draw(self, noise: Noise) -> Node:
+        return noise.variate(variates.binomial, self.n, self.p)
+
 
 @dataclass(frozen=True)
 class BinomialLogit(_Logit, name="Binomial"):
@@ -139,6 +150,9 @@ class BetaBinomial(Distribution):
         rising = log_rising(self.a, x) + log_rising(self.b, self.n - x) - log_rising(self.a + self.b, self.n)
         return rising + log_choose(self.n, x)
 
+    def draw(self, noise: Noise) -> Node:
+        return Binomial(self.n, Beta(self.a, self.b).draw(noise)).draw(noise)
+
 
 @dataclass(frozen=True)
 class Poisson(Distribution):
@@ -162,6 +176,9 @@ class Poisson(Distribution):
     def log_sf(self, x: Node) -> Node:
         return incomplete_gamma(x + 1.0, log(self.rate))[0]
 
+    def draw(self, noise: Noise) -> Node:
+        return noise.variate(variates.poisson, self.rate)
+
 
 @dataclass(frozen=True)
 class NegativeBinomial(Distribution):
@@ -184,6 +201,9 @@ class NegativeBinomial(Distribution):
     def log_sf(self, x: Node) -> Node:
         return incomplete_beta(self.phi, x + 1.0, *self._log_odds())[1]
 
+    def draw(self, noise: Noise) -> Node:
+        return Poisson(exp(noise.log_gamma(self.phi)) * (self.mu / self.phi)).draw(noise)
+
 
 @dataclass(frozen=True)
 class Geometric(Distribution):
@@ -200,6 +220,9 @@ class Geometric(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return times(x, log_both(self.p)[1])
+
+    def draw(self, noise: Noise) -> Node:
+        return apply("floor", noise.exponential() / -log_both(self.p)[1]) + 1.0
 
 
 class Categories(Distribution, name="_Categories"):
@@ -228,6 +251,12 @@ class Categories(Distribution, name="_Categories"):
         return pick
 
 
+def _count_below(edges: Node, x: Node, most: int) -> Node:
+    """How many of the edges, which lie along the last axis, are below each x."""
+    edges, last = broadcast_to(edges, (*x.shape, edges.shape[-1])), len(x.shape)
+    return apply("minimum", total(edges < spread(x, edges, last), [last]), data(most))
+
+
 @dataclass(frozen=True)
 class Categorical(Categories):
     """Category k with probability p[k]."""
@@ -236,6 +265,10 @@ class Categorical(Categories):
 
     def log_density(self, x: Node) -> Node:
         return self.picker(x)(log(self.p))
+
+    def draw(self, noise: Noise) -> Node:
+        running = cumsum(self.p, len(self.p.shape) - 1)
+        return _count_below(running, noise.uniform() * total(self.p, [len(self.p.shape) - 1]), self.count() - 1)
 
 
 @dataclass(frozen=True)
@@ -246,6 +279,9 @@ class CategoricalLogit(Categories, name="Categorical"):
 
     def log_density(self, x: Node) -> Node:
         return self.picker(x)(log_softmax(self.logit, len(self.logit.shape) - 1))
+
+    def draw(self, noise: Noise) -> Node:
+        return Categorical(exp(log_softmax(self.logit, len(self.logit.shape) - 1))).draw(noise)
 
 
 @dataclass(frozen=True)
@@ -270,3 +306,6 @@ class OrderedLogistic(Categories):
         return (
             width - (x > 0.0) * softplus(pick(below) - self.eta) - (x < count - 1.0) * softplus(self.eta - pick(above))
         )
+
+    def draw(self, noise: Noise) -> Node:
+        return _count_below(self.cutpoints, Logistic(self.eta, constant(1)).draw(noise), self.count() - 1)

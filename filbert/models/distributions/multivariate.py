@@ -1,23 +1,26 @@
 """Distributions of vectors and matrices. One outcome is the last axis, or for LKJCholesky a whole matrix."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from filbert.core.errors import ModelError
-from filbert.graph.elementwise import apply, log, square
-from filbert.graph.node import Node, data
-from filbert.graph.routines.along import spread
+from filbert.core.errors import LimitError, ModelError
+from filbert.graph.elementwise import apply, exp, log, square, where
+from filbert.graph.node import Axis, Node, Shape, data, lengths
+from filbert.graph.routines.along import CumulativeSum, cumsum, log_softmax, spread
 from filbert.graph.routines.linear import cholesky, diagonal, solve
-from filbert.graph.structure import broadcast_to, increments, take, total
+from filbert.graph.routines.random import Noise
+from filbert.graph.structure import broadcast, broadcast_to, increments, take, total
 from filbert.models import transforms
 from filbert.models.distributions.base import Count, Distribution, Domain, Positive, Real, Simplex, Vector
 from filbert.models.distributions.real import Normal
-from filbert.models.distributions.stable import LOG_PI, log_rising, times
+from filbert.models.distributions.stable import LOG_PI, TINY, log_rising, times
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
 Ends = Annotated[Node, Domain.ENDS]
+
+MAX_DRAWN_AREAS = 10_000  # a draw needs a dense matrix
 
 
 def _summed(x: Node) -> Node:
@@ -42,6 +45,10 @@ class Dirichlet(Distribution):
             apply("lgamma", _summed(alpha)) - _summed(apply("lgamma", alpha))
         )
 
+    def draw(self, noise: Noise) -> Node:
+        sizes = noise.log_gamma(broadcast_to(self.alpha, noise.shape))
+        return apply("maximum", exp(log_softmax(sizes, len(noise.shape) - 1)), TINY)
+
 
 @dataclass(frozen=True)
 class Multinomial(Distribution):
@@ -58,6 +65,11 @@ class Multinomial(Distribution):
         ways = apply("lgamma", self.n + 1.0) - _summed(apply("lgamma", x + 1.0))
         return _summed(times(x, log(broadcast_to(self.p, x.shape)))) + ways
 
+    def draw(self, noise: Noise) -> Node:
+        p = broadcast_to(self.p, noise.shape)
+        later = CumulativeSum(backward=True).call(p.shape, p)
+        return noise.multinomial(self.n, where(p < later, p / later, 1.0))
+
 
 @dataclass(frozen=True)
 class MvNormal(Distribution):
@@ -73,6 +85,9 @@ class MvNormal(Distribution):
             raise ModelError("the `cov` of MvNormal must be positive definite.")
         return MvNormalCholesky(self.mu, factor).log_density(x)
 
+    def draw(self, noise: Noise) -> Node:
+        return MvNormalCholesky(self.mu, cholesky(self.cov)).draw(noise)
+
 
 @dataclass(frozen=True)
 class MvNormalCholesky(Distribution, name="MvNormal"):
@@ -85,6 +100,12 @@ class MvNormalCholesky(Distribution, name="MvNormal"):
     def log_density(self, x: Node) -> Node:
         z = solve(self.chol, x - broadcast_to(self.mu, x.shape))
         return -0.5 * _summed(square(z)) - total(log(diagonal(self.chol)) + HALF_LOG_TWO_PI)
+
+    def draw(self, noise: Noise) -> Node:
+        z, last = noise.normal(), len(noise.shape)
+        shape = *z.shape, z.shape[-1]
+        products = broadcast(self.chol, shape, (last - 1, last)) * broadcast(z, shape, (*range(last - 1), last))
+        return broadcast_to(self.mu, z.shape) + total(products, [last])
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,13 @@ class LKJCholesky(Distribution):
         constants = log_rising(self.eta + 0.5 * below, 0.5 * row) - 0.5 * LOG_PI * row
         return total((row > 0.0) * (below + 2.0 * self.eta - 2.0) * log(diagonal(x)) + constants)
 
+    def draw(self, noise: Noise) -> Node:
+        # The partial correlations are independent, and each is a symmetric Beta on (−1, 1).
+        size, (_, column) = noise.shape[0].length, np.tril_indices(noise.shape[0].length, -1)
+        pairs = noise.over((Axis(len(column)),))
+        shapes = self.eta + data(0.5 * (size - 2 - column), pairs.shape)
+        return self.transform.constrain(0.5 * (pairs.log_gamma(shapes) - pairs.log_gamma(shapes)), noise.shape)[0]
+
 
 @dataclass(frozen=True)
 class ZeroSumNormal(Distribution):
@@ -111,6 +139,14 @@ class ZeroSumNormal(Distribution):
 
     def log_density(self, x: Node) -> Node:
         return _on_zero_sum(_summed(square(x)), self.sigma, x)
+
+    def draw(self, noise: Noise) -> Node:
+        z = _centred(noise.normal())
+        return _repeated(self.sigma, z) * z
+
+
+def _centred(x: Node) -> Node:
+    return x - _repeated(_summed(x) / data(x.lengths[-1]), x)
 
 
 def _on_zero_sum(squares: Node, sigma: Node, x: Node) -> Node:
@@ -128,6 +164,10 @@ class GaussianRandomWalk(Distribution):
     def log_density(self, x: Node) -> Node:
         return _summed(Normal(_repeated(self.mu, x), _repeated(self.sigma, x)).log_density(increments(x)))
 
+    def draw(self, noise: Noise) -> Node:
+        z = noise.normal()
+        return cumsum(_repeated(self.mu, z) + _repeated(self.sigma, z) * z, len(z.shape) - 1)
+
 
 @dataclass(frozen=True)
 class ICAR(Distribution):
@@ -140,12 +180,26 @@ class ICAR(Distribution):
     node2: Ends
     sigma: Positive
 
-    def log_density(self, x: Node) -> Node:
+    def _edges(self, shape: Shape) -> Any:
         from scipy.sparse import coo_array, csgraph
 
-        if len(x.shape) > 1 or self.node1.shape != self.node2.shape:
+        if len(shape) > 1 or self.node1.shape != self.node2.shape:
             raise ModelError("ICAR takes one vector, and two columns along the same edges.")
-        edges = coo_array((np.ones(self.node1.size), (self.node1.value, self.node2.value)), x.lengths * 2)
+        edges = coo_array((np.ones(self.node1.size), (self.node1.value, self.node2.value)), lengths(shape) * 2)
         if (parts := csgraph.connected_components(edges, directed=False)[0]) > 1:
             raise ModelError(f"the graph of ICAR falls into {parts} parts, so it would be improper. Link them.")
+        return edges
+
+    def log_density(self, x: Node) -> Node:
+        self._edges(x.shape)
         return _on_zero_sum(total(square(take(x, self.node1) - take(x, self.node2))), self.sigma, x)
+
+    def draw(self, noise: Noise) -> Node:
+        from scipy.sparse import csgraph
+
+        if (size := noise.shape[-1].length) > MAX_DRAWN_AREAS:
+            raise LimitError(f"ICAR can be drawn on up to {MAX_DRAWN_AREAS:,} areas, and this has {size:,}.")
+        # A constant makes the precision invertible, and changes only the mean, which is taken out.
+        edges = self._edges(noise.shape)
+        factor = np.linalg.cholesky(csgraph.laplacian(edges + edges.T).toarray() + 1 / size)
+        return self.sigma * _centred(solve(data(factor, noise.shape * 2), noise.normal(), transposed=True))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from filbert.graph.elementwise import exp, log, log1mexp, log1p, square, where
+from filbert.graph.elementwise import apply, exp, log, log1mexp, log1p, square, where
 from filbert.graph.node import Node, constant
+from filbert.graph.routines.random import Noise
 from filbert.models.distributions.base import Distribution, Domain, Positive, Real
 from filbert.models.distributions.real import Cauchy, Normal, StudentT, log_of_rest
 from filbert.models.distributions.stable import LOG_TWO, gamma_kernel, incomplete_gamma
@@ -30,6 +31,9 @@ class _Half(Distribution):
 
     def log_tail(self, x: Node) -> Node:
         return self.whole().log_sf(x) + LOG_TWO
+
+    def draw(self, noise: Noise) -> Node:
+        return apply("abs", self.whole().draw(noise))
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,9 @@ class LogNormal(Distribution):
     def log_sf(self, x: Node) -> Node:
         return Normal(self.mu, self.sigma).log_sf(log(x))
 
+    def draw(self, noise: Noise) -> Node:
+        return exp(Normal(self.mu, self.sigma).draw(noise))
+
 
 @dataclass(frozen=True)
 class Exponential(Distribution):
@@ -105,6 +112,9 @@ class Exponential(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return -self.rate * x
+
+    def draw(self, noise: Noise) -> Node:
+        return noise.exponential() / self.rate
 
 
 @dataclass(frozen=True)
@@ -127,6 +137,9 @@ class Weibull(Distribution):
     def log_sf(self, x: Node) -> Node:
         return -exp(self._log_hazard(x))
 
+    def draw(self, noise: Noise) -> Node:
+        return self.scale * exp(log(noise.exponential()) / self.shape)
+
 
 @dataclass(frozen=True)
 class Gamma(Distribution):
@@ -144,6 +157,9 @@ class Gamma(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return incomplete_gamma(self.shape, log(x) + log(self.rate))[1]
+
+    def draw(self, noise: Noise) -> Node:
+        return exp(noise.log_gamma(self.shape) - log(self.rate))
 
 
 @dataclass(frozen=True)
@@ -163,6 +179,9 @@ class InverseGamma(Distribution):
     def log_sf(self, x: Node) -> Node:
         return incomplete_gamma(self.shape, log(self.scale) - log(x))[0]
 
+    def draw(self, noise: Noise) -> Node:
+        return exp(log(self.scale) - noise.log_gamma(self.shape))
+
 
 @dataclass(frozen=True)
 class Pareto(Distribution):
@@ -179,3 +198,6 @@ class Pareto(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return -self.alpha * log1p((x - self.minimum) / self.minimum)
+
+    def draw(self, noise: Noise) -> Node:
+        return self.minimum * exp(noise.exponential() / self.alpha)

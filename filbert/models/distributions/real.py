@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from filbert.graph.elementwise import apply, exp, log, log1mexp, log1p, softplus, square, where
 from filbert.graph.node import Node, constant
+from filbert.graph.routines.random import Noise
 from filbert.graph.structure import operand_of
 from filbert.models.distributions.base import Distribution, Domain, NonNegative, Positive, Real
-from filbert.models.distributions.stable import LOG_PI, LOG_TWO, beta_kernel, incomplete_beta
+from filbert.models.distributions.stable import LOG_PI, LOG_TWO, TINY, beta_kernel, incomplete_beta
 from filbert.models.transforms import Bounds, Interval
+from filbert.shaders import variates
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
 
@@ -21,11 +23,17 @@ class _Symmetric(Distribution):
     def standard_cdf(self, z: Node) -> Node:
         raise NotImplementedError
 
+    def standard_draw(self, noise: Noise) -> Node:
+        raise NotImplementedError
+
     def log_constant(self) -> Node:
         return constant(0)
 
+    def _placement(self) -> list[Node]:
+        return list(vars(self).values())[-2:]
+
     def _standardised(self, x: Node) -> tuple[Node, Node]:
-        centre, scale = list(vars(self).values())[-2:]
+        centre, scale = self._placement()
         return (x - centre) / scale, scale
 
     def log_density(self, x: Node) -> Node:
@@ -37,6 +45,10 @@ class _Symmetric(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return self.standard_cdf(-self._standardised(x)[0])
+
+    def draw(self, noise: Noise) -> Node:
+        centre, scale = self._placement()
+        return centre + scale * self.standard_draw(noise)
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,9 @@ class Normal(_Symmetric):
 
     def standard_cdf(self, z: Node) -> Node:
         return apply("normal_log_cdf", z)
+
+    def standard_draw(self, noise: Noise) -> Node:
+        return noise.normal()
 
 
 @dataclass(frozen=True)
@@ -86,6 +101,9 @@ class StudentT(_Symmetric):
         is_tail, beyond, within = self.masses(z)
         return where(is_tail, where(z < 0.0, beyond, log1mexp(beyond)), log(0.5 + z * within))
 
+    def standard_draw(self, noise: Noise) -> Node:
+        return noise.normal() * exp(0.5 * (log(0.5 * self.nu) - noise.log_gamma(0.5 * self.nu)))
+
 
 @dataclass(frozen=True)
 class Cauchy(_Symmetric):
@@ -102,6 +120,9 @@ class Cauchy(_Symmetric):
 
     def standard_cdf(self, z: Node) -> Node:
         return where(z < 0.0, log(apply("arccot", -z) / math.pi), log1p(-apply("arccot", z) / math.pi))
+
+    def standard_draw(self, noise: Noise) -> Node:
+        return noise.normal() / noise.normal()
 
 
 @dataclass(frozen=True)
@@ -120,6 +141,9 @@ class Laplace(_Symmetric):
     def standard_cdf(self, z: Node) -> Node:
         return where(z < 0.0, z - LOG_TWO, log1p(-0.5 * exp(-z)))
 
+    def standard_draw(self, noise: Noise) -> Node:
+        return noise.exponential() - noise.exponential()
+
 
 @dataclass(frozen=True)
 class Logistic(_Symmetric):
@@ -133,6 +157,10 @@ class Logistic(_Symmetric):
 
     def standard_cdf(self, z: Node) -> Node:
         return -softplus(-z)
+
+    def standard_draw(self, noise: Noise) -> Node:
+        log_u, log_rest = log_both(noise.uniform())
+        return log_u - log_rest
 
 
 def log_of_rest(log_hazard: Node) -> Node:
@@ -156,6 +184,9 @@ class Gumbel(Distribution):
     def log_sf(self, x: Node) -> Node:
         return log_of_rest((self.loc - x) / self.scale)
 
+    def draw(self, noise: Noise) -> Node:
+        return self.loc - self.scale * log(noise.exponential())
+
 
 @dataclass(frozen=True)
 class SkewNormal(Distribution):
@@ -169,6 +200,10 @@ class SkewNormal(Distribution):
         skew = apply("normal_log_cdf", self.alpha * ((x - self.loc) / self.scale))
         return skew + Normal(self.loc, self.scale).log_density(x) + LOG_TWO
 
+    def draw(self, noise: Noise) -> Node:
+        z = self.alpha * apply("abs", noise.normal()) + noise.normal()
+        return self.loc + self.scale * z / apply("sqrt", 1.0 + square(self.alpha))
+
 
 @dataclass(frozen=True)
 class VonMises(Distribution):
@@ -181,6 +216,10 @@ class VonMises(Distribution):
     def log_density(self, x: Node) -> Node:
         spread = -2.0 * self.kappa * square(apply("sin", 0.5 * (x - self.mu)))
         return spread - (apply("scaled_bessel", self.kappa) + 2 * HALF_LOG_TWO_PI)
+
+    def draw(self, noise: Noise) -> Node:
+        angle = self.mu + noise.variate(variates.von_mises, self.kappa)
+        return angle - math.tau * apply("floor", angle / math.tau + 0.5)
 
 
 @dataclass(frozen=True)
@@ -203,6 +242,10 @@ class Beta(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return incomplete_beta(self.a, self.b, *log_both(x))[1]
+
+    def draw(self, noise: Noise) -> Node:
+        p = apply("sigmoid", noise.log_gamma(self.a) - noise.log_gamma(self.b))
+        return apply("minimum", apply("maximum", p, TINY), math.nextafter(1, 0))
 
 
 def log_both(p: Node) -> tuple[Node, Node]:
@@ -230,6 +273,9 @@ class Uniform(Distribution):
 
     def log_sf(self, x: Node) -> Node:
         return log((self.upper - x) / (self.upper - self.lower))
+
+    def draw(self, noise: Noise) -> Node:
+        return self.lower + (self.upper - self.lower) * noise.uniform()
 
 
 @dataclass(frozen=True)

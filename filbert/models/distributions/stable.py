@@ -1,12 +1,14 @@
 """Combinations of gamma functions, written so that no large terms cancel."""
 
 import math
+import sys
 
 from filbert.graph.elementwise import apply, log, log1mexp, log1p, where
 from filbert.graph.node import Node, Operand
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
 LOG_TWO, LOG_PI = math.log(2), math.log(math.pi)
+TINY = sys.float_info.min  # stands for a positive draw that would round to zero
 
 
 def stirling(x: Operand) -> Node:

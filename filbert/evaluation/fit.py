@@ -1,0 +1,125 @@
+"""A fitted model, as its trace records it: the data, and the draws as input vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from filbert.core.errors import ModelError, SettingsError, TraceError
+from filbert.models import syntax
+from filbert.models.binding import BoundModel, read_data
+from filbert.models.data.column import as_labels
+from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
+from filbert.models.expressions import Evaluator
+from filbert.models.model import Model
+from filbert.sampler.trace import WITH_MISSING, Names
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Fit:
+    """`points` has a row for each draw of each chain, for a model that is bound `constrained`."""
+
+    def __init__(self, model: Model, trace: xr.DataTree, evaluator: type[Evaluator] = Evaluator) -> None:
+        if "posterior" not in getattr(trace, "children", ()):
+            raise TraceError("This needs a trace with a `posterior` group, as `filbert.sample` gives.")
+        self.model, self.trace, self.names = model, trace, Names(model)
+        draws = {name: self._draws(name) for name in model.parameters}
+        dimensions = self._dimensions(draws)
+        self.bound = BoundModel(model, dimensions, constrained=True, evaluator=evaluator(model, dimensions))
+        self.shape = trace["posterior"].sizes["chain"], trace["posterior"].sizes["draw"]
+        self.points = np.empty((self.shape[0] * self.shape[1], self.bound.dimension))
+        for name, parameter in self.bound.parameters.items():
+            if draws[name].shape[2:] != parameter.input.lengths:
+                raise TraceError(
+                    f"The trace is not from this model: `{name}` has the shape {draws[name].shape[2:]} there, and "
+                    f"{parameter.input.lengths} here."
+                )
+            self.points[:, parameter.offset :][:, : parameter.input.size] = (
+                draws[name].to_numpy().reshape(len(self.points), -1)
+            )
+
+    def _find(self, name: str, *groups: str) -> xr.DataArray | None:
+        found = (self.trace[group].dataset for group in groups if group in self.trace.children)
+        return next(
+            (group[item] for group in found for item in self.names.spellings(name) if item in group.data_vars), None
+        )
+
+    def _draws(self, name: str) -> xr.DataArray:
+        found = self._find(name, "posterior")
+        if found is None or not {"chain", "draw"} <= set(found.dims) or not found.size:
+            raise TraceError(
+                f"The trace has no draws of the parameter `{name}`. Use the trace of this model, sampled without "
+                "`var_names`."
+            )
+        return found.transpose("chain", "draw", ...)
+
+    def _columns(self) -> Iterator[tuple[str, xr.DataArray]]:
+        for name in self.model.data:
+            is_label = name in self.model.dimension_names
+            spellings = name + WITH_MISSING, *([f"{name}_label"] if is_label else ())
+            stored = (self._find(self.names.free(item), "constant_data") for item in spellings)
+            found = next(
+                (item for item in stored if item is not None), self._find(name, "observed_data", "constant_data")
+            )
+            if found is not None:
+                yield name, found
+            elif not is_label:
+                raise TraceError(f"The trace has no data `{name}`. Use the trace of this model, with all its groups.")
+
+    def _dimensions(self, draws: dict[str, xr.DataArray]) -> Dimensions:
+        model, columns = self.model, dict(self._columns())
+        arrays = [(model.data[name].dimensions, array, array.dims) for name, array in columns.items()]
+        arrays += [(model.parameters[name].dimensions, array, array.dims[2:]) for name, array in draws.items()]
+        indexes: dict[str, pd.Index[Any]] = {}
+        for declared, array, stored in arrays:
+            for item, name in zip(declared, stored, strict=False):
+                if isinstance(item, syntax.Name) and not (index := _labels(array, name)).equals(
+                    indexes.setdefault(item.name, index)
+                ):
+                    raise TraceError(
+                        f"The groups of the trace differ along `{item.name}`. Select from it only by chain and draw."
+                    )
+        labelled = {indexed_dimension(model, model.data[name]) for name in label_columns(model)}
+        source = {name: array.to_numpy() for name, array in columns.items()}
+        source |= {name: index.to_numpy() for name, index in indexes.items() if name in model.data.keys() - columns}
+        coords = {name: index if name in labelled else len(index) for name, index in indexes.items()}
+        dimensions = read_data(model, source, coords)  # type: ignore[arg-type]
+        for name, index in indexes.items():
+            if name not in labelled and not index.equals(pd.RangeIndex(len(index))):
+                dimensions.by_name[name] = replace(dimensions.get(name), index=index)
+        return dimensions
+
+    def outcomes(self, names: list[str] | None, purpose: str) -> list[str]:
+        """Those to use, which must be all that the model says about their rows."""
+        observations = self.bound.observations
+        for name in set(names or ()) - set(observations):
+            raise SettingsError(
+                f"`var_names` has `{name}`, which is no outcome.{syntax.suggestion(name, observations)}"
+            )
+        if not observations:
+            raise ModelError(f"{purpose} needs an observation: data on the left of `~`.")
+        self.require_no_target_on_rows(purpose)
+        return list(dict.fromkeys(names or observations))
+
+    def require_no_target_on_rows(self, purpose: str) -> None:
+        model, dimensions = self.model, self.bound.dimensions
+        rows = {axis for item in self.bound.observations.values() for axis in item.term.pointwise.shape[:1]}
+        outcomes = {name for step in model.outcomes for name in model.reached_from(step.left)}
+        for step in (step for step in model.steps if isinstance(step, syntax.Target)):
+            for name in sorted(model.reached_from(step.value) & model.data.keys()):
+                shape = dimensions.shape(model.data[name].dimensions)
+                if name in outcomes or rows.intersection(shape):
+                    raise step.place.error(
+                        f"{purpose} would miss this term, which reads the observed rows through `{name}`. Write it "
+                        "with `~`, if need be as `Custom(…)`."
+                    )
+
+
+def _labels(array: xr.DataArray, name: Any) -> pd.Index[Any]:
+    return as_labels(array[name].to_numpy())

@@ -1,0 +1,191 @@
+"""The graph that draws outcomes given a posterior draw, on the fitted data or on new data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from filbert.core.errors import ModelError
+from filbert.graph.elementwise import where
+from filbert.graph.node import Axis, Kind, Node, Shape, constant, data, in_order, index_data
+from filbert.graph.routines.random import Separate
+from filbert.graph.structure import broadcast, broadcast_to, positions_of, take
+from filbert.models import syntax
+from filbert.models.binding import BoundModel
+from filbert.models.data.dimensions import Dimensions
+from filbert.models.data.extension import Change
+from filbert.models.expressions import Evaluator
+from filbert.models.model import Model, Parameter
+from filbert.models.simulation import Lenient, Simulation, is_valid
+
+REDUCTIONS = frozenset({"sum", "mean", "var", "sd", "prod", "all", "any", "sum_by", "max", "min", "logsumexp"})
+
+type Changes = Mapping[Axis, Change]
+# An expression after the calls that it is evaluated in, since a function's body has a value for each call.
+type Site = tuple[syntax.Expression, ...]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Of data, as it was fitted."""
+
+    value: Node
+    axes: frozenset[Axis]  # of its operands
+    is_statistic: bool  # one number for a whole column, which stays whatever has changed
+
+
+class _Located(Evaluator):
+    site: Site = ()
+
+    def call(self, call: syntax.Call) -> Node:
+        self.site = (*self.site, call)
+        node = super().call(call)
+        self.site = self.site[:-1]
+        return node
+
+
+class Recorder(_Located):
+    """Notes every reduction of data: a function such as `mean`, a product with `@`, or a single element."""
+
+    def __init__(self, model: Model, dimensions: Dimensions) -> None:
+        super().__init__(model, dimensions)
+        self.reductions: dict[Site, Reduction] = {}
+        self._operand_axes: list[set[Axis]] = [set()]
+
+    def node(self, expression: syntax.Expression) -> Node:
+        self._operand_axes.append(set())
+        node = super().node(expression)
+        axes = frozenset(self._operand_axes.pop())
+        self._operand_axes[-1].update(node.shape)
+        is_function = getattr(expression, "function", None) in REDUCTIONS - self.model.functions.keys()
+        is_element = isinstance(expression, syntax.Index) and not node.shape
+        if node.is_known and (is_function or is_element or getattr(expression, "operator", None) == "@"):
+            has_column = any(self.model.data[name].dimensions for name in self.columns_in(expression))
+            self.reductions[*self.site, expression] = Reduction(
+                node, axes, is_function and has_column and not node.shape
+            )
+        return node
+
+
+class _Replayer(_Located, Lenient):
+    """Reductions over the fitted rows keep their values."""
+
+    def __init__(self, recorder: Recorder, dimensions: Dimensions, changes: Changes) -> None:
+        super().__init__(recorder.model, dimensions)
+        self.reductions, self.changes = recorder.reductions, changes
+        self.replaced = {axis for axis, change in changes.items() if change.is_replaced}
+
+    def node(self, expression: syntax.Expression) -> Node:
+        kept = self.reductions.get((*self.site, expression))
+        if kept and (kept.is_statistic or (self.replaced & kept.axes and self.replaced.isdisjoint(kept.value.shape))):
+            value, is_unseen = _carried(kept.value, self.changes)
+            return where(is_unseen, super().node(expression), value) if is_unseen else value
+        return super().node(expression)
+
+    def compare_text(self, expression: syntax.Binary) -> Node:
+        try:
+            return super().compare_text(expression)
+        except ModelError:  # the fitted data had the text, and the new data need not
+            shape = self.dimensions.shape(self.model.data[expression.names()[0].name].dimensions)
+            return broadcast_to(constant(expression.operator == "!="), shape)
+
+
+def _carried(node: Node, changes: Changes) -> tuple[Node, Node | None]:
+    """A fitted array along the new axes, and if some elements are unseen, a node that is 1 for those."""
+    if changes.keys().isdisjoint(node.shape):
+        return node, None
+    shape = tuple(changes[axis].axis if axis in changes else axis for axis in node.shape)
+    origins = np.ix_(*(changes[axis].origins if axis in changes else np.arange(axis.length) for axis in node.shape))
+    is_unseen = np.any(np.broadcast_arrays(*(origin < 0 for origin in origins)), axis=0)
+    return take(node, index_data(positions_of(node)[origins], shape)), data(
+        is_unseen, shape
+    ) if is_unseen.any() else None
+
+
+class Forecast(Simulation):
+    """`fitted` is bound `constrained`, with a `Recorder`. Its input vector comes first."""
+
+    def __init__(self, fitted: BoundModel, dimensions: Dimensions, changes: Changes, seed: int) -> None:
+        assert isinstance(fitted.evaluator, Recorder)
+        super().__init__(_Replayer(fitted.evaluator, dimensions, changes), seed, fitted.dimension)
+        self.fitted, self.changes = fitted, changes
+        self._draws: dict[str, Node] = {}  # of outcomes, before any is masked
+        # Changed axes along which a parameter lies.
+        self.moved = {
+            change.axis: change
+            for axis, change in changes.items()
+            if any(axis in parameter.input.shape for parameter in fitted.parameters.values())
+        }
+
+    def run(self, names: Sequence[str]) -> tuple[dict[str, Node], dict[str, Node]]:
+        variables, outcomes = super().run(names)
+        for name, node in (*variables.items(), *self._draws.items()):
+            self._require_separate(name, node)
+        return variables, outcomes
+
+    def parameter(self, parameter: Parameter) -> Node:
+        value, is_unseen = _carried(self.fitted.parameters[parameter.name].input, self.changes)
+        if is_unseen is None:
+            return value
+        bound = self.fitted.parameters[parameter.name]
+        grown = [axis for axis in value.shape if axis in self.moved and self.moved[axis].unseen]
+        event = value.shape[len(value.shape) - max(bound.law.support.rank, bound.is_ordered) :]
+        targets = (step for step in self.model.steps if isinstance(step, syntax.Target))
+        if any(axis in event for axis in grown):
+            raise self._refusal(grown[-1], f"the elements of `{parameter.name}` are drawn together")
+        if any(parameter.name in self.model.reached_from(step.value) for step in targets):
+            raise self._refusal(grown[0], f"`target +=` is part of the prior of `{parameter.name}`")
+        if not bound.is_proper and not all(item and item.is_known for item in bound.law.bounds()):
+            raise self._refusal(grown[0], f"the prior of `{parameter.name}` is improper")
+        drawn, conditions = self.prior_draw(parameter)
+        if conditions:
+            batch = value.shape[: len(value.shape) - len(event)]
+            counts = data(
+                np.asarray(is_unseen.value).reshape(math.prod(axis.length for axis in batch), -1)[:, 0], batch
+            )
+            self.reject_unless(parameter.place, [where(counts, is_valid(conditions, batch), 1.0)])
+        return where(is_unseen, drawn, value)
+
+    def outcome(self, statement: syntax.Tilde) -> Node:
+        """It is NaN where an argument is not valid."""
+        name, (value, conditions) = self.model.outcomes[statement], self.outcome_draw(statement)
+        batch = self.laws[name].batch(value.shape)
+        for axis in value.shape[len(batch) :]:
+            if any(change.axis is axis for change in self.changes.values()):
+                raise ModelError(
+                    f"`{name}` is one outcome along all of `{axis.name}`, so new elements depend on the observed "
+                    "ones, and cannot be predicted from the parameters alone."
+                )
+        self._draws[name] = value
+        return where(broadcast(is_valid(conditions, batch), value.shape, tuple(range(len(batch)))), value, math.nan)
+
+    def _refusal(self, axis: Axis, reason: str) -> ModelError:
+        unseen = self.moved[axis].unseen
+        what = (
+            f"the unseen {axis.name} {unseen[0]!r}" if unseen else f"other rows of `{axis.name}` than the fitted ones"
+        )
+        return ModelError(f"Nothing can be predicted for {what}, because {reason}.")
+
+    def _require_separate(self, name: str, root: Node) -> None:
+        for node in in_order([root]):
+            for operand in (item for item in node.operands if not item.is_known):
+                for at, axis in enumerate(operand.shape):
+                    if axis in self.moved and _couples(node, operand.shape, at, self.moved[axis]):
+                        raise self._refusal(axis, f"`{name}` combines the elements of a parameter along `{axis.name}`")
+
+
+def _couples(node: Node, shape: Shape, at: int, change: Change) -> bool:
+    """Whether a node's value for one element of an operand's axis depends on which others there are."""
+    if node.kind is Kind.CALL and not isinstance(node.detail, Separate):
+        return at == len(shape) - 1 or shape[at] not in node.shape
+    if shape[at] in node.shape:
+        return False
+    if node.kind is not Kind.TAKE:
+        return True
+    if gained := set(node.shape) - set(shape):
+        return not any(axis.name for axis in gained)  # a column picks, where a slice shifts
+    read = np.unravel_index(np.maximum(np.asarray(node.operands[1].value), 0), [axis.length for axis in shape])[at]
+    return change.is_replaced or bool((change.origins[read] < 0).any())
