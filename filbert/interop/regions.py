@@ -1,0 +1,56 @@
+"""The values that PyMC's transforms map to, where bounds and an order describe them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from filbert.interop.graphs import Facts, Variable, plain
+
+
+@dataclass(frozen=True)
+class Region:
+    lower: Variable | None = None
+    upper: Variable | None = None
+    is_ordered: bool = False
+
+    def covers(self, facts: Facts, other: "Region | None") -> bool:
+        """Whether its bounds cut nothing from the other. None stands for a region such as a simplex."""
+        if other is None:
+            return self.lower is None and self.upper is None and not self.is_ordered
+        return all(
+            own is None or (theirs is not None and _is_same(facts, own, theirs))
+            for own, theirs in ((self.lower, other.lower), (self.upper, other.upper))
+        )
+
+
+def _is_same(facts: Facts, first: Variable, second: Variable) -> bool:
+    if facts.varies(first) or facts.varies(second):
+        return plain(first) is plain(second)
+    return bool(np.all(facts.value(first) == facts.value(second)))
+
+
+def region_of(facts: Facts, transform: Any, rv: Variable) -> Region | None:
+    zero = pt.constant(0)
+    match type(transform).__name__:
+        case "NoneType":
+            return Region()
+        case "LogTransform" | "LogExpM1":
+            return Region(zero)
+        case "LogOddsTransform":
+            return Region(zero, pt.constant(1))
+        case "Interval" | "IntervalTransform":
+            bounds = [None if item is None else pt.as_tensor(item) for item in transform.args_fn(*rv.owner.inputs)]
+            bounds = [None if item is None or facts.equals(abs(item), np.inf) else item for item in bounds]
+            known = (facts.value(item) for item in bounds if item is not None and not facts.varies(item))
+            return Region(bounds[0], bounds[1]) if all(np.isfinite(values).all() for values in known) else None
+        case "Ordered" if transform.ascending:
+            return Region(zero if transform.positive else None, is_ordered=True)
+        case "ChainedTransform" if len(transform.transform_list) == 2:
+            first, second = (region_of(facts, item, rv) for item in transform.transform_list)
+            # With only an upper bound, PyMC's map reverses the order.
+            if first and first.lower is not None and not first.is_ordered and second == Region(is_ordered=True):
+                are_scalars = all(bound is None or facts.size(bound) == 1 for bound in (first.lower, first.upper))
+                return replace(first, is_ordered=True) if are_scalars else None
+    return None
