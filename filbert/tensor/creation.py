@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def asarray(x: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = 
 def from_buffer(buffer: Buffer, shape: ShapeLike) -> Tensor:
     """A tensor in the memory of a kernel's buffer, which must not change while the tensor is in use."""
     strides = (1, buffer.rows) if buffer.interleaved else (buffer.length, 1)
-    source = Stored(buffer.part(0, buffer.size), 0, strides)
+    source = Stored(replace(buffer.part(0, buffer.size), interleaved=False), 0, strides)
     return Tensor(buffer.device, buffer.type, (buffer.rows, buffer.length), source).reshape(shape)
 
 

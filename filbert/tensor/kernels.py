@@ -66,6 +66,8 @@ def run(
     device = _checking_device() if checked else home
     tensors = {name: asarray(arguments[name], device=device) for name in kinds if kinds[name] in (Array, Row)}
     known = {name: arguments[name] for name in kinds if kinds[name] not in (Array, Row, int, float)}
+    for name in (name for name, value in known.items() if not isinstance(value, Hashable)):
+        raise KernelError(f"The parameter `{name}` needs the annotation `Array` or `Row`, or a value that is hashable.")
     types = {name: stored_type(tensor.type) for name, tensor in tensors.items()}
     floats = {type for type in types.values() if type.is_float}
     is_double = Type.F64 in floats or (not floats and device.info.f64)
