@@ -112,9 +112,10 @@ class Translation:
             self.t.terms[variable] = Column(self._name(variable), axes=self._axes(variable), values=values)
 
     def _enter_outcome(self, rv: Variable) -> None:
-        if self.t.varies(outcome := self.model.rvs_to_values[rv]):
-            raise Untranslatable("random data, such as a Minibatch")
-        values = np.array(self.t.value(outcome))
+        try:
+            values = np.array(self.t.value(self.model.rvs_to_values[rv]))
+        except Untranslatable:
+            raise Untranslatable("random data, such as a Minibatch") from None
         self.t.levels[rv], self.t.shapes[rv], self.t.values[rv] = Level.DATA, values.shape, values
         if values.size:
             self.t.terms[rv] = Column(self._name(rv), axes=self._axes(rv), values=values)
