@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 
 from filbert.core.errors import LimitError, ModelError
 from filbert.interop.check import Check
+from filbert.interop.dims import Lowering, has_named_arrays
 from filbert.interop.graphs import Untranslatable
 from filbert.interop.start import Start
 from filbert.interop.statements import Presentation, Translation
@@ -21,6 +22,9 @@ def import_pymc(model: Any, presentation: Presentation | None = None) -> tuple[M
     # With these flags PyTensor compiles nothing, not even the bodies of scans.
     flags = pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
     with flags, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        if has_named_arrays(model):
+            lowering = Lowering(model)
+            model, presentation = lowering.model, lowering.presentation
         variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         try:
             densities = dict(zip(variables, model.logp(variables, jacobian=False, sum=False), strict=True))

@@ -47,6 +47,8 @@ def _join(t: Translator, out: Variable, *items: Variable) -> Term | Variable:
         ):
             slices[0] = terms.expanded(slices[0], rest)
         return terms.stack(slices, axis)
+    if len(items) == 2 and axis == 0 and (states := _whole_scan(t, *items)):
+        return states
     parts, axes = [], unnamed(t.shape(out))
     for item in items:
         if out.ndim == 1 and t.size(item) == 1:
@@ -58,6 +60,15 @@ def _join(t: Translator, out: Variable, *items: Variable) -> Term | Variable:
         clashes = [at for at in others if fitted.axes[at] is not own.axes[at]]
         parts.append(terms.without_names(part, clashes))
     return Term(f"concatenate([{terms.holes(len(parts))}]{f', axis={axis}' * bool(axis)})", tuple(parts), axes)
+
+
+def _whole_scan(t: Translator, first: Variable, rest: Variable) -> Term | None:
+    """PyTensor's scan leaves out the first state, which models often put back."""
+    later = t.term(rest)
+    if t.shape(first)[0] != 1 or later.form != "{}[1:]" or not later.operands[0].form.startswith("scan("):
+        return None
+    given, own = terms.arrange(t.term(first), range(1 - first.ndim, 0)), later.operands[0].operands[1]
+    return later.operands[0] if given is own or (own.number is not None and given.number == own.number) else None
 
 
 @rule("Split")

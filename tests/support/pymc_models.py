@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytensor
 import pytensor.tensor as pt
 from scipy.special import expit
@@ -370,3 +371,16 @@ def shapes(r, m):
     pm.SkewNormal("skewed", mu=loc, sigma=scale, alpha=pm.Normal("alpha"), observed=r.gamma(3, 0.5, 30))
     pm.Gumbel("largest", loc, scale, observed=r.gumbel(size=20))
     pm.VonMises("angle", loc, pm.HalfNormal("kappa", 3), observed=r.vonmises(0.5, 2, 20))
+
+
+@model
+def named_arrays(r, m):
+    m.add_coords({"shop": list("abc"), "week": range(12), "channel": ["tv", "web"]})
+    spend = pmd.Data("spend", r.gamma(2, 1, (12, 2)), dims=("week", "channel"))
+    level = pmd.Normal("base", 0, 2) + pmd.ZeroSumNormal("shift", core_dims="shop", dims="shop")
+    effect = pmd.Normal("effect", pmd.Uniform("typical", 0, 2, dims="channel"), 0.5, dims=("channel", "shop"))
+    share = pmd.Dirichlet("share", pmd.as_xtensor([2, 3], dims=["channel"]), core_dims="channel")
+    mean = pmd.Deterministic("mean", level + (effect * share).dot(spend, "channel"), dims=("week", "shop"))
+    sales = pmd.as_xtensor(r.normal(2, 1, (3, 12)).clip(1), dims=("shop", "week"))
+    pmd.Censored("sales", pmd.Normal.dist(mean, pmd.HalfNormal("sigma")), lower=1, observed=sales)
+    pmd.Poisson("visits", pmd.math.exp(level), observed=pmd.Data("seen", r.poisson(2, 3), dims="shop"))
