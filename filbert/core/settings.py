@@ -71,7 +71,7 @@ class Settings(Placement):
     method: Literal["nuts", "hmc"] = "nuts"
     """`hmc` takes a fixed number of steps for each draw."""
     steps: int | None = Field(None, ge=1, le=2**MAX_TREE_DEPTH)
-    """Leapfrog steps for each draw of `hmc`."""
+    """Leapfrog steps for each draw of `hmc`. By default warm-up chooses them."""
     init: dict[str, Any] | list[dict[str, Any]] = {}
     """Starting values by parameter, for all chains or as a list with an entry for each. The rest start at random."""
     thin: int = Field(1, ge=1)
@@ -94,8 +94,10 @@ class Settings(Placement):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        if (self.method == "hmc") != (self.steps is not None):
-            raise ValueError('`steps` and method="hmc" go together: give both or neither')
+        if self.steps and self.method != "hmc":
+            raise ValueError('`steps` needs method="hmc"')
+        if self.method == "hmc" and not self.steps and self.tune == 0:
+            raise ValueError('without a warm-up to choose them, method="hmc" needs `steps`')
         if self.thin > self.draws:
             raise ValueError(f"`thin` is {self.thin}, which would keep none of {self.draws} draws")
         if isinstance(self.init, list) and len(self.init) != self.chains:

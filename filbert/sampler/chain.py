@@ -44,6 +44,7 @@ class Job:
     window_rows: int
     spans: Row[float]
     window: Row[float]
+    jumps: Row[float]  # a row for each depth
     draws: Row[float]
     statistics: Row[float]
 
@@ -75,6 +76,8 @@ class Chain(State):
     recent_steps: int  # in the last dispatch
     recent_doublings: int
     initial: Vector  # the position that the user gave, or NaN where any will do
+    origin: Vector  # of the current draw, while jumps are measured
+    centre: Vector  # of the posterior, roughly
     tree: Tree
     step_size: StepSize
 
@@ -100,6 +103,8 @@ class Chain(State):
         tree, orders = self.tree, self.orders
         if self.has_started:
             tree.absorb(log_density, self.stream(job, self.draw), job.spans, orders.depth, orders.hmc_steps)
+            if orders.stop == orders.tune and (tree.outcome != GROWING or tree.trajectory.depth == tree.doublings):
+                self.measure_jump(job)
             if tree.outcome != GROWING:
                 self.finish_draw(job, geometry, has_groups)
         else:
@@ -153,6 +158,21 @@ class Chain(State):
         self.draw += 1
         self.steps_taken += tree.trajectory.steps
         self.is_moving, self.recent_doublings = False, tree.doublings
+
+    @kernel
+    def measure_jump(self, job: Job) -> None:
+        """Add the draw as it stands to the sums for each limit on the depth that would have ended it here."""
+        tree, width, has_ended = self.tree, self.initial.size, self.tree.outcome != GROWING
+        for level in range(tree.doublings - 1, select(has_ended, job.max_depth, tree.doublings)):
+            sums = job.jumps.row(level, 2 * width + 1)
+            for i in parallel(width):
+                position, origin = tree.draw.position[i], self.origin[i]
+                jump, middle = position - origin, position + origin - 2.0 * self.centre[i]
+                sums[i] += jump * jump
+                sums[width + i] += jump * jump * middle * middle
+            sums[2 * width] += tree.trajectory.steps
+        for i in parallel(width * has_ended):
+            self.origin[i] = tree.draw.position[i]
 
     @kernel
     def note(self, job: Job, row: int) -> None:

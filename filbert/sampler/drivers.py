@@ -29,6 +29,7 @@ ROUND_TRIP_OPERATIONS = 200_000
 MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
 MAX_PASSES = 128  # of a staged kernel, each of which adds to its commands
+NOTED = "window", "jumps"
 STATE, TABLES = ("integers", "reals", "vectors"), ("directions", "stretches", "groups", "loadings")
 
 
@@ -52,11 +53,12 @@ class Driver(ABC):
             "window_rows": ensemble.window_rows,
             "spans": self.spans,
             "window": self.resident(["window"], device, real, self.count)[0],
+            "jumps": self.resident(["jumps"], device, real, self.count)[0],
             "draws": self.outputs[0],
             "statistics": self.outputs[1],
         }
         geometry = self.geometry(device, real)
-        self.arguments = {"chain": self.state, "job": job, "control": self.control, "geometry": geometry}
+        self.arguments: dict[str, Any] = {"chain": self.state, "job": job, "control": self.control, "geometry": geometry}
 
     def resident(
         self, names: Sequence[str], device: Device, real: Type, rows: int = 1, interleaved: bool = False
@@ -78,7 +80,7 @@ class Driver(ABC):
     def advance(self) -> None:
         """Work for a moment."""
 
-    def fetch(self, names: Sequence[str] = (*STATE, "window")) -> None:
+    def fetch(self, names: Sequence[str] = (*STATE, *NOTED)) -> None:
         if copies := [(buffer, array) for name, buffer, array in self._copies if name in names]:
             for (_, array), values in zip(copies, copies[0][0].device.read([b for b, _ in copies]), strict=True):
                 np.copyto(array, values)
@@ -110,7 +112,7 @@ class Driver(ABC):
         for array, rows in zip(results, (saved["draws"], saved["statistics"]), strict=True):
             array[:, :, : rows.shape[2]] = rows[:, :, : array.shape[2]]
         self.spans.device.upload([(self.spans, saved["spans"]), *zip(self.outputs, results, strict=True)])
-        self.send((*STATE, *TABLES, "window"))
+        self.send((*STATE, *TABLES, *NOTED))
 
 
 @functools.cache
@@ -172,7 +174,7 @@ class DeviceTree(Driver):
             limit = 1 << (min(limit, max(int(left.max()), 16)).bit_length() - 1)
         self.control.array[0, MAX_STEPS] = limit
         # A software device may cut the dispatch short, and then it must be undone.
-        state = [*self.state.buffers, self.spans] if self.device.info.kind == "software" else []
+        state = [*self.state.buffers, self.spans, self.arguments["job"]["jumps"]] if self.device.info.kind == "software" else []
         saved = self.device.download(state)
         try:
             self.launch.run(limit)

@@ -15,7 +15,7 @@ from filbert.sampler.blas import one_thread
 from filbert.sampler.chain import START_ATTEMPTS, STATISTICS
 from filbert.sampler.drivers import DeviceTree, HostTree
 from filbert.sampler.ensemble import Ensemble, Item
-from filbert.sampler.estimate import block_cost
+from filbert.sampler.estimate import side_costs
 from filbert.sampler.plan import Plan
 from filbert.sampler.run import Run
 from filbert.sampler.start import failed_start
@@ -30,7 +30,7 @@ class Engine:
         started, self.items, self.settings, self.plan = time.perf_counter(), items, settings, plan
         self._counters, self._dispatches = plan.device.counters, plan.device.counters.dispatches
         works = {id(item.work): item.work for item in items}
-        costs = {key: block_cost(work, plan.info, plan.schedule, plan.precision) for key, work in works.items()}
+        costs = {key: side_costs(work, plan.info, plan.schedule, plan.precision) for key, work in works.items()}
         real = Precision.F64.real if plan.tree == "host" else plan.precision.real
         self.ensemble = Ensemble(items, [costs[id(item.work)] for item in items], settings, real)
         self.warmup, self.field = Warmup(self.ensemble, settings), self.ensemble.field

@@ -45,19 +45,20 @@ def window_rows(chains: int, dimension: int) -> int:
 class Ensemble:
     """Arrays are by item, and then by chain. Vectors are padded to the `width` of the largest item."""
 
-    def __init__(self, items: Sequence[Item], costs: Sequence[float], settings: Settings, real: Type) -> None:
+    def __init__(self, items: Sequence[Item], costs: Sequence[tuple[float, float]], settings: Settings, real: Type) -> None:
         count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
         self.chains, self.width = settings.chains, max(shape.dimension for shape in self.shapes)
-        self.window_rows, self.block_costs = window_rows(self.chains, self.width), np.array(costs)
+        self.window_rows, self.costs = window_rows(self.chains, self.width), np.array(costs)
         self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
         self._fields: dict[str, NDArray[Any]] = {}
         rank = max(map(room_for_directions, {shape.dimension for shape in self.shapes}))
         room = max(len(shape.groups) for shape in self.shapes)
         self.window = np.zeros((count, self.chains, self.window_rows, 2 * self.width + len(NOTES)), real.dtype)
+        self.jumps = np.zeros((count, self.chains, settings.max_tree_depth, 2 * self.width + 1), real.dtype)
         self.directions, self.stretches = np.zeros((count, rank, self.width)), np.zeros((count, rank))
         self.groups = np.zeros((count, room, GROUP_LENGTH), np.int32)
         self.loadings = np.zeros((count, LOADINGS * (room > 0), self.width))
-        self.windows = np.zeros((count, 2), np.int32)  # the number of the current one, and its rows
+        self.windows = np.zeros((count, 3), np.int32)  # the current one's number, rows and draws
         self.shares = np.zeros((count, self.chains), bool)  # the metric of its item
         self.restarts = np.zeros(count, np.int32)
         keys = [Key.from_seed(item.seed) for item in items]
@@ -68,8 +69,8 @@ class Ensemble:
         for number, item in enumerate(items):
             if settings.init:
                 self.field("initial")[number, :, : item.bound.dimension] = initial_positions(item.bound, settings.init)
-            for place, (start, _, scale, parents) in enumerate(item.groups):
-                self.groups[number, place] = start, 0, scale, *parents
+            for place, (start, _, is_centred, scale, parents) in enumerate(item.groups):
+                self.groups[number, place] = start, 0, is_centred, scale, *parents
             if item.groups:
                 self.loadings[number, :, : item.bound.dimension] = item.loadings
 
@@ -80,7 +81,7 @@ class Ensemble:
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
         """All that changes during a run."""
-        names = "window", "directions", "stretches", "groups", "loadings", "windows", "shares", "restarts"
+        names = "window", "jumps", "directions", "stretches", "groups", "loadings", "windows", "shares", "restarts"
         parts = zip(("integers", "reals", "vectors"), self.state.buffers, strict=True)
         return {name: getattr(self, name) for name in names} | {name: buffer.array for name, buffer in parts}
 

@@ -1,27 +1,41 @@
-"""How far a trajectory goes. In a normal direction, a quarter of a period gives an independent draw."""
+"""Choosing how far a trajectory may go, from how far each doubling moved the draws of the last window of warm-up.
 
-import math
-from collections.abc import Callable
+NUTS goes on until it turns, which in a well-scaled posterior is about twice as far as pays. The measure is the
+expected squared jump of each coordinate and of its square. The second is the ChEES criterion (Hoffman, Radul and
+Sountsov, AISTATS 2021), taken coordinate by coordinate.
+"""
+
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import Settings
-from filbert.sampler.ensemble import Ensemble
 from filbert.sampler.metric import Reals
 
-FIRST_HMC_STEPS = 8
-QUARTER_PERIOD = math.pi / 2
-MAX_MISFIT = 0.0
+# A limit is a risk in tails that warm-up did not visit, and gives fewer effective draws. So it must gain this much
+# for each step, and keep this share of the effective draws.
+MIN_GAIN, MIN_SHARE = 1.3, 0.4
+# Where draws are far from independent, one jump says less about many, and the gain must be plain.
+MIXING, PLAIN_GAIN = 0.25, 2.5
+MIN_POINTS = 64
 
 
-def first(settings: Settings) -> int:
-    return 0 if settings.method == "nuts" else settings.steps or FIRST_HMC_STEPS
+def best_depths(jumps: Reals, offsets: Reals, overheads: Reals, settings: Settings) -> NDArray[Any]:
+    """The number of doublings for each item.
 
-
-def set_hmc_steps(ensemble: Ensemble, items: NDArray[Any], white: Callable[[], Reals], settings: Settings) -> None:
-    pass
-
-
-def limit_depth(ensemble: Ensemble, items: NDArray[Any], x: Reals, g: Reals, settings: Settings) -> None:
-    pass
+    `jumps` holds means by item and depth: those of the coordinates, those of their squares, and the steps. `offsets`
+    are draws less the centre of those squares, by item and point. `overheads` is an item's other work for a draw, in steps.
+    """
+    variances = np.concatenate([(offsets**2).mean(axis=1), (offsets**2).var(axis=1)], axis=1)[:, None]
+    # A jump of 2 · variance · (1 − ρ) gives (1 − ρ) / (1 + ρ) effective draws, and tails never get more than one.
+    firsts, seconds = np.split(np.minimum(jumps[..., :-1] / (2 * variances), 1), 2, axis=2)
+    # The least of many squares would be mostly noise.
+    moved = np.minimum(firsts.min(axis=2), seconds.mean(axis=2))
+    effective = np.nan_to_num(moved / (2 - moved))
+    rates = effective / (jumps[..., -1] + overheads[:, None])
+    if settings.method == "hmc":
+        return np.asarray(rates.argmax(axis=1) + 1)
+    gains = np.where(effective > MIXING, MIN_GAIN, PLAIN_GAIN)
+    rates *= (effective >= MIN_SHARE * effective[:, -1:]) & (rates > gains * rates[:, -1:])
+    return np.where(rates.any(axis=1), rates.argmax(axis=1) + 1, settings.max_tree_depth)

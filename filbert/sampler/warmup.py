@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import MAX_AUTOMATIC_TUNE, Settings
-from filbert.sampler import trajectory_length
 from filbert.sampler.centring import Hierarchy, Points
 from filbert.sampler.chain import NOTES
 from filbert.sampler.ensemble import Ensemble, Shape
 from filbert.sampler.metric import Metric, Reals, deviations, fit_metric, own_scales, room_for_directions, squares
 from filbert.sampler.step_size import FIRST_STEP_SIZE, MAX_STEP_SIZE
+from filbert.sampler.trajectory_length import MIN_POINTS, best_depths
 
 FIRST_WINDOW, GROWTH = 6, 1.55
 # The last window only tunes the step size.
@@ -62,7 +62,7 @@ class Warmup:
 
     def begin(self) -> None:
         field, everything = self.ensemble.field, slice(None)
-        field("orders.tune")[:], field("orders.hmc_steps")[:] = self.ends[-1], trajectory_length.first(self.settings)
+        field("orders.tune")[:], field("orders.hmc_steps")[:] = self.ends[-1], self.settings.steps or 0
         field("step_size.value")[:], field("step_size.target")[:] = FIRST_STEP_SIZE, self.settings.target_accept
         if self.ends[-1]:
             self._order(everything, 0, 0, self.ends[0])
@@ -73,7 +73,7 @@ class Warmup:
         """Learn from the windows of these items, and give them their next orders."""
         ensemble, alike = self.ensemble, defaultdict(list)
         facts = (ensemble.field(name)[arrived, 0].tolist() for name in ("draw", "orders.tune"))
-        for item, *key in zip(arrived.tolist(), *ensemble.windows[arrived].T.tolist(), *facts, strict=True):
+        for item, *key in zip(arrived.tolist(), *ensemble.windows[arrived, :2].T.tolist(), *facts, strict=True):
             alike[ensemble.shapes[item], *key].append(item)
         for (shape, number, rows, draw, tune), members in alike.items():
             items = np.array(members)
@@ -97,7 +97,7 @@ class Warmup:
         is_early = number < len(EARLY_DEPTHS) and stop < self.ends[-1]
         field("orders.depth")[items] = min(EARLY_DEPTHS[number], limit) if is_early else limit
         field("step_size.crossings")[items], field("step_size.excess")[items] = min(number, JUDGED_FROM), 0.0
-        self.ensemble.windows[items] = number, min(usable, self.ensemble.window_rows)
+        self.ensemble.windows[items] = number, min(usable, self.ensemble.window_rows), stop - draw
 
     def _release(self, items: Any, tune: int) -> None:
         self.ensemble.field("orders.stop")[items] = tune + self.settings.draws
@@ -109,7 +109,6 @@ class Warmup:
             unsettled = window.restart_strays() | window.raise_target()
             settled = ~unsettled & window.chains_agree() & (self.settings.tune is None)
         window.refit(number >= LOW_RANK_FROM, number >= CENTRING_FROM)
-        trajectory_length.set_hmc_steps(window.ensemble, items, window.white_positions, self.settings)
         self._order(items, number + 1, draw, self.ends[number + 1])
         if settled.any():
             targets = self.ensemble.field("step_size.target")[items, 0]
@@ -128,9 +127,20 @@ class Warmup:
         typical = np.exp((np.log(sizes[items]) * shares).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True))
         sizes[items] = np.where(shares, typical, sizes[items])
         self._release(items, tune)
-        white = window.metric.white_positions(deviations(window.sampled.positions)), deviations(window.white_gradients)
-        trajectory_length.set_hmc_steps(self.ensemble, items, lambda: white[0], self.settings)
-        trajectory_length.limit_depth(self.ensemble, items, *white, self.settings)
+        if not self.settings.steps:
+            self._set_lengths(window)
+
+    def _set_lengths(self, window: "_Window") -> None:
+        """HMC with no given number of steps has been NUTS so far."""
+        ensemble, items, size, width = self.ensemble, window.items, window.size, self.ensemble.width
+        count, is_hmc = ensemble.chains * ensemble.windows[items[0], 2], self.settings.method == "hmc"
+        if count >= MIN_POINTS or is_hmc:
+            jumps = ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., np.r_[:size, width : width + size, -1]] / count
+            offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
+            depths = best_depths(jumps, offsets.reshape(len(items), -1, size), ensemble.costs[items, 1], self.settings)
+            # The draw of a tree lies half of its length away, on average.
+            name, lengths = ("hmc_steps", 1 << (depths - 1)) if is_hmc else ("depth", depths)
+            ensemble.field(f"orders.{name}")[items] = lengths[:, None]
 
 
 class _Window:
@@ -152,9 +162,6 @@ class _Window:
         self.hierarchy = Hierarchy(shape.groups, ensemble.loadings[items, :, : self.size]) if shape.groups else None
         if self.hierarchy:
             self.points = self.hierarchy.converted(self.sampled, to_model=True)
-
-    def white_positions(self) -> Reals:
-        return self.metric.white_positions(deviations(self.sampled.positions))
 
     def restart_strays(self) -> NDArray[np.bool_]:
         """Move each chain that has come to rest in a mode of no weight to the best chain. It says in which items."""
@@ -206,7 +213,7 @@ class _Window:
             ensemble.set_hierarchy(items, hierarchy)
         x, g = deviations(self.sampled.positions), deviations(self.sampled.gradients)
         rank = may_be_low_rank * room_for_directions(size)
-        self.metric, ensemble.shares[items] = fit_metric(x, g, self.metric, rank, ensemble.block_costs[items])
+        self.metric, ensemble.shares[items] = fit_metric(x, g, self.metric, rank, ensemble.costs[items, 0])
         white = self.metric.white_gradients(self.sampled.gradients)
         # The largest gradients limit the step size, so their change predicts its change.
         ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(deviations(white)).sum(axis=2))
@@ -215,6 +222,7 @@ class _Window:
         field("tree.trajectory.scales")[items, :, :size] = self.metric.scales
         field("tree.trajectory.blocks")[items] = self.metric.blocks
         ensemble.directions[items, :, :size], ensemble.stretches[items] = self.metric.directions, self.metric.stretches
-        field("tree.draw.position")[items, :, :size] = self.sampled.positions[:, :, 0]
+        field("centre")[items, :, :size] = self.sampled.positions.mean(axis=(1, 2))[:, None]
+        field("tree.draw.position")[items, :, :size] = field("origin")[items, :, :size] = self.sampled.positions[:, :, 0]
         field("tree.draw.gradient")[items, :, :size] = white[:, :, 0]
         field("tree.draw.log_density")[items] = self.sampled.log_densities[:, :, 0]

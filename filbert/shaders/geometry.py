@@ -9,16 +9,16 @@ from typing import Any
 
 from filbert.kernel.builder import current
 from filbert.kernel.frontend import kernel
-from filbert.kernel.language import chain_index, parallel, unrolled
+from filbert.kernel.language import chain_index, parallel, select, sqrt, unrolled
 from filbert.kernel.state import Vector
 from filbert.kernel.values import Array, Scalar, Sum, as_value
-from filbert.shaders.elementary import exp
+from filbert.shaders.elementary import exp, log
 
 BLOCK = 8  # directions that share one pass over a vector
 PARENTS = 3
 # The entries of a group, and the rows of the loadings.
-START, SIZE, SCALE, FIRST_PARENT = range(4)
-EXPONENT, SHIFT, OFFSET, FIRST_SLOPE = range(4)
+START, SIZE, CENTRED, SCALE, FIRST_PARENT = range(5)
+KNEE, MEAN, RATE, OFFSET, FIRST_SLOPE = range(5)
 GROUP_LENGTH, LOADINGS = FIRST_PARENT + PARENTS, FIRST_SLOPE + PARENTS
 
 
@@ -59,11 +59,12 @@ class LowRank:
 
 @dataclass(frozen=True)
 class Centring:
-    """Each element w of a group stands for x = m + r · (w − (1 − |a|) · m), with r = exp(a · s − shift).
+    """Each element w of a group stands for x = c · centre + r · (w + √(1 − c) · mean), with c = 1 / (1 + q²).
 
-    s is the coordinate that sets the group's scale, and m is linear in a few others. With a = 0 nothing changes.
-    With a = 1, a centred group is sampled as non-centred (Gorinova, Moore and Hoffman, arXiv:1906.03028), and with
-    a = −1 the reverse.
+    The centre is linear in a few other coordinates. q = knee · exp(rate · y), where y is the coordinate that sets the
+    group's scale, is that scale over the error with which the data measure the element. So c is the prior's share of
+    the precision. r is √(1 − c) where the model is centred, and √c where it is not. With a normal prior and
+    likelihood, w is then normal and independent of y, however weak or strong the data.
     """
 
     chains: int  # of each item
@@ -71,44 +72,64 @@ class Centring:
     groups: Array[int]
     loadings: Array[float]
 
-    def _group(self, number: int, width: int) -> tuple[Array[int], Callable[[Vector], Vector], list[Vector]]:
+    @kernel
+    def _group(self, number: int, position: Vector) -> "_Group":
         item = chain_index() // self.chains
-        group = self.groups.row(item * self.room + number, GROUP_LENGTH)
-        start, size = group[START], group[SIZE]
-        rows = [self.loadings.row(item * LOADINGS + row, width).part(start, size) for row in range(LOADINGS)]
-        return group, lambda vector: vector.part(start, size), rows
+        entries = self.groups.row(item * self.room + number, GROUP_LENGTH)
+        start, size = entries[START], entries[SIZE]
+        rows = [self.loadings.row(item * LOADINGS + row, position.size) for row in unrolled(LOADINGS)]
+        places, rate = [entries[SCALE + k] for k in unrolled(1 + PARENTS)], rows[RATE][start]
+        scale, *parents = [position[place] for place in places]
+        rows = [row.part(start, size) for row in rows]
+        return _Group(start, size, entries[CENTRED] != 0, places, rate, exp(rate * scale), parents, rows)
 
     @kernel
-    def expand(self, count: int, position: Vector, saved: Vector, ratios: Vector) -> float:
+    def expand(self, count: int, position: Vector, saved: Vector, roots: Vector) -> float:
         """Turn the first `count` groups into the model's coordinates, and give the log Jacobian."""
         log_jacobian = 0.0
         for number in range(count):
-            group, part, rows = self._group(number, position.size)
-            scale, parents = position[group[SCALE]], [position[group[FIRST_PARENT + k]] for k in unrolled(PARENTS)]
-            members = part(position)
-            for i in parallel(members.size):
-                exponent, given = rows[EXPONENT][i], members[i]
-                centre = rows[OFFSET][i] + _dot(parents, [row[i] for row in rows[FIRST_SLOPE:]])
-                log_ratio = exponent * scale - rows[SHIFT][i]
-                log_jacobian += log_ratio
-                ratio = exp(log_ratio)
-                part(saved)[i], part(ratios)[i] = given, ratio
-                members[i] = centre + ratio * (given - (1.0 - abs(exponent)) * centre)
+            group = self._group(number, position)
+            for i in parallel(group.size):
+                q, given = group.rows[KNEE][i] * group.scale, group.of(position)[i]
+                root = 1.0 / sqrt(1.0 + q * q)
+                ratio = select(group.is_centred, q * root, root)
+                log_jacobian += log(ratio)
+                group.of(saved)[i], group.of(roots)[i] = given, root
+                group.of(position)[i] = root * root * group.centre(i) + ratio * (given + q * root * group.rows[MEAN][i])
         return log_jacobian
 
     @kernel
-    def pull_back(self, count: int, position: Vector, gradient: Vector, saved: Vector, ratios: Vector) -> None:
+    def pull_back(self, count: int, position: Vector, gradient: Vector, saved: Vector, roots: Vector) -> None:
         """Undo `expand`, and turn the model's gradient into that in the sampler's coordinates."""
         for number in range(count):
-            group, part, rows = self._group(number, position.size)
-            parents = [position[group[FIRST_PARENT + k]] for k in unrolled(PARENTS)]
-            members, sums = part(position), _sums(1 + PARENTS)
-            for i in parallel(members.size):
-                exponent, ratio, slope = rows[EXPONENT][i], part(ratios)[i], part(gradient)[i]
-                loadings = [row[i] for row in rows[FIRST_SLOPE:]]
-                sums[0] += exponent * ((members[i] - rows[OFFSET][i] - _dot(parents, loadings)) * slope + 1.0)
+            group, sums = self._group(number, position), _sums(1 + PARENTS)
+            for i in parallel(group.size):
+                root, slope, given = group.of(roots)[i], group.of(gradient)[i], group.of(saved)[i]
+                other_root = group.rows[KNEE][i] * group.scale * root
+                share, rest, mean = root * root, other_root * other_root, other_root * group.rows[MEAN][i]
+                ratio, growth = select(group.is_centred, other_root, root), select(group.is_centred, share, -rest)
+                moved = ratio * (growth * (given + mean) + share * mean) - 2.0 * share * rest * group.centre(i)
+                sums[0] += group.rate * (moved * slope + growth)
                 for k in unrolled(PARENTS):
-                    sums[1 + k] += loadings[k] * (1.0 - ratio * (1.0 - abs(exponent))) * slope
-                members[i], part(gradient)[i] = part(saved)[i], ratio * slope
+                    sums[1 + k] += group.rows[FIRST_SLOPE + k][i] * share * slope
+                group.of(position)[i], group.of(gradient)[i] = given, ratio * slope
             for k in unrolled(1 + PARENTS):
-                gradient[group[SCALE + k]] += _totals(sums)[k]
+                gradient[group.places[k]] += _totals(sums)[k]
+
+
+@dataclass(frozen=True)
+class _Group:
+    start: int
+    size: int
+    is_centred: bool
+    places: list[int]  # of the scale's coordinate, and then the parents'
+    rate: float
+    scale: float
+    parents: list[float]
+    rows: list[Vector]
+
+    def of(self, vector: Vector) -> Vector:
+        return vector.part(self.start, self.size)
+
+    def centre(self, i: int) -> float:
+        return self.rows[OFFSET][i] + _dot(self.parents, [row[i] for row in self.rows[FIRST_SLOPE:]])
