@@ -5,6 +5,7 @@ the draws by name, with the statistics `steps` and `diverging`.
 """
 
 import os
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -85,6 +86,22 @@ class Nutpie:
         return run
 
 
+class Imported(Nutpie):
+    """Filbert, on the model that nutpie gets."""
+
+    def __init__(self):
+        super().__init__(None)
+        self.filbert = Filbert()
+
+    def prepare(self, workload, data):
+        from filbert.interop import from_pymc
+
+        with self.pm.Model() as model:
+            workload.peer_model(self, data)
+        imported, data = from_pymc(model)
+        return self.filbert.prepare(replace(workload, model=imported.source), data)
+
+
 class NumPyro:
     """The whole run is one compiled function. Chains go side by side by `vmap`, or on the CPU to its cores."""
 
@@ -160,7 +177,9 @@ PEERS = {
 
 
 def make_sampler(name):
-    """A peer by name, or `filbert`, with any options after a colon: `filbert:device=vulkan,tree=host`."""
+    """A peer by name, `imported`, or `filbert`, with any options after a colon: `filbert:device=vulkan,tree=host`."""
     if name in PEERS:
         return PEERS[name]()
+    if name == "imported":
+        return Imported()
     return Filbert(**dict(item.split("=") for item in name.partition(":")[2].split(",") if item))

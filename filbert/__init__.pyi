@@ -1,3 +1,4 @@
+from . import tensor as tensor
 from .core.errors import DataError as DataError
 from .core.errors import DeadlineError as DeadlineError
 from .core.errors import DeviceError as DeviceError
@@ -17,6 +18,10 @@ from .core.errors import TraceError as TraceError
 from .core.settings import Settings as Settings
 from .core.trace_io import read_trace as read_trace
 from .core.version import __version__ as __version__
+from .evaluation.prediction import log_densities as log_densities
+from .evaluation.prediction import log_likelihood as log_likelihood
+from .evaluation.prediction import predict as predict
+from .evaluation.prediction import sample_prior as sample_prior
 from .inference import Steps as Steps
 from .inference import devices as devices
 from .inference import leapfrog as leapfrog

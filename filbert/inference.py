@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +20,7 @@ from filbert.interop import imported
 from filbert.kernel.device import DeviceInfo
 from filbert.models.binding import BoundModel, bind
 from filbert.models.data.inputs import DataSource
-from filbert.models.model import Model, as_model
+from filbert.models.model import ModelSource, as_model
 from filbert.models.points import initial_positions, pack
 from filbert.models.shapes import describe_shape
 from filbert.sampler.diagnosis import depth_advice, divergence_advice
@@ -29,14 +28,12 @@ from filbert.sampler.estimate import Workload
 from filbert.sampler.memory import Needs, require_room
 from filbert.sampler.plan import plan_steps
 from filbert.sampler.run import Run
-from filbert.sampler.sampling import Sampling, prepare
+from filbert.sampler.sampling import Sampling, prepare, reduced
 from filbert.sampler.stepper import Stepper
 from filbert.sampler.trace import build_trace
 
 if TYPE_CHECKING:
     import xarray as xr
-
-type ModelSource = Model | str | os.PathLike[str]
 
 
 def sample(model: ModelSource, data: DataSource = None, **options: Any) -> xr.DataTree:
@@ -88,7 +85,7 @@ def describe(model: ModelSource, data: DataSource, settings: Settings) -> str:
     if data is None and parsed.data:
         return f"The model is valid.\nData: {', '.join(parsed.data)}\nParameters: {', '.join(parsed.parameters)}"
     bound = bind(parsed, data, settings.coords)
-    plan, needs = prepare(bound, settings)
+    plan, needs = prepare(reduced(bound), settings)
     initial_positions(bound, settings.init)
 
     def listing(nodes: Mapping[str, Node]) -> str:

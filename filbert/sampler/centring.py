@@ -50,7 +50,7 @@ class Points:
 
 def find_groups(bound: BoundModel) -> tuple[tuple[Group, ...], Reals | None]:
     """The vectors whose spread one other parameter sets, and loadings that leave them as they are."""
-    found = [group for item in bound.parameters.values() if item.input.size > 1 and (group := _group_of(bound, item))]
+    found = [pair for item in bound.parameters.values() if item.input.size > 1 and (pair := _group_of(bound, item))]
     # Groups are changed in any order, so none may move what another depends on.
     above = {place for group, _ in found for place in (group.scale, *group.parents)}
     found = [item for item in found if not any(0 <= place - item[0].start < item[0].size for place in above)]

@@ -58,7 +58,12 @@ class Driver(ABC):
             "statistics": self.outputs[1],
         }
         geometry = self.geometry(device, real)
-        self.arguments: dict[str, Any] = {"chain": self.state, "job": job, "control": self.control, "geometry": geometry}
+        self.arguments: dict[str, Any] = {
+            "chain": self.state,
+            "job": job,
+            "control": self.control,
+            "geometry": geometry,
+        }
 
     def resident(
         self, names: Sequence[str], device: Device, real: Type, rows: int = 1, interleaved: bool = False
@@ -174,7 +179,11 @@ class DeviceTree(Driver):
             limit = 1 << (min(limit, max(int(left.max()), 16)).bit_length() - 1)
         self.control.array[0, MAX_STEPS] = limit
         # A software device may cut the dispatch short, and then it must be undone.
-        state = [*self.state.buffers, self.spans, self.arguments["job"]["jumps"]] if self.device.info.kind == "software" else []
+        state = (
+            [*self.state.buffers, self.spans, self.arguments["job"]["jumps"]]
+            if self.device.info.kind == "software"
+            else []
+        )
         saved = self.device.download(state)
         try:
             self.launch.run(limit)

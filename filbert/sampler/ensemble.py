@@ -45,7 +45,9 @@ def window_rows(chains: int, dimension: int) -> int:
 class Ensemble:
     """Arrays are by item, and then by chain. Vectors are padded to the `width` of the largest item."""
 
-    def __init__(self, items: Sequence[Item], costs: Sequence[tuple[float, float]], settings: Settings, real: Type) -> None:
+    def __init__(
+        self, items: Sequence[Item], costs: Sequence[tuple[float, float]], settings: Settings, real: Type
+    ) -> None:
         count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
         self.chains, self.width = settings.chains, max(shape.dimension for shape in self.shapes)
         self.window_rows, self.costs = window_rows(self.chains, self.width), np.array(costs)

@@ -85,7 +85,9 @@ def side_costs(work: Workload, info: DeviceInfo, schedule: str, precision: Preci
     """
     if schedule == "cpu":
         step = work.operations + 3 * STEP_OPERATIONS
-        return (BLOCK_OPERATIONS * work.dimension + BLOCK_START) / step, (DRAW_OPERATIONS * work.dimension + DRAW_START) / step
+        return (BLOCK_OPERATIONS * work.dimension + BLOCK_START) / step, (
+            DRAW_OPERATIONS * work.dimension + DRAW_START
+        ) / step
     time = step_time(work, info, info, schedule, "device", precision)
     return GPU_BLOCK * (1 + work.dimension / group.MAX_WIDTH) / time, GPU_DRAW
 

@@ -22,7 +22,6 @@ POWER_ITERATIONS = 2
 RIDGE = 1e-12
 # A chain keeps scales of its own where they fit this much better than the shared metric, as in another mode.
 OWN_ADVANTAGE = 4.0
-NOISE = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,8 +87,8 @@ def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) ->
     if (rank := min(rank, dimension, chains * (rows - 1) // 2)) > 1:
         x_scaled = (x * (np.sqrt(x_weights) / shared)[:, :, None]).reshape(items, -1, dimension)
         g_scaled = (g * (np.sqrt(g_weights) * shared)[:, :, None]).reshape(items, -1, dimension)
-        variances, directions[:, :rank] = _spectrum(x_scaled, g_scaled, rank)
-        blocks[:, 0] = _blocks_that_pay(variances, dimension, block_cost)
+        variances, directions[:, :rank], hidden = _spectrum(x_scaled, g_scaled, rank)
+        blocks[:, 0] = _blocks_that_pay(variances, hidden, dimension, block_cost)
         stretches[:, :rank] = (np.sqrt(variances) - 1) * (np.arange(rank) < BLOCK * blocks)
     metric = Metric(shared, blocks, directions, stretches)
     misfit = squares(metric.white_positions(x)).sum(axis=2) * squares(metric.white_gradients(g)).sum(axis=2)
@@ -101,15 +100,21 @@ def _inverse(sums: Reals) -> Reals:
     return np.where((sums > 1e-300) & (sums < np.inf), 1 / sums, 0.0)
 
 
-def _spectrum(x: Reals, g: Reals, rank: int) -> tuple[Reals, Reals]:
-    """Variances, the farthest from 1 first, and their directions. Those that may be noise are 1."""
+def _spectrum(x: Reals, g: Reals, rank: int) -> tuple[Reals, Reals, Reals]:
+    """Variances, the farthest from 1 first, and their directions. Those that may be noise are 1.
+
+    The third result is the variance that a direction may have and still hide in the noise of so few points.
+    """
     x, g, basis = np.where(np.isfinite(x), x, 0.0), np.where(np.isfinite(g), g, 0.0), None
+    hidden = np.ones(len(x))
     if rank < x.shape[2]:
         # For a standard normal g = −x. So x + g lies in the directions that the scales have left wrong.
         residuals = x + g
         basis = residuals[:, :: x.shape[1] // rank][:, :rank].mT
         for _ in range(POWER_ITERATIONS):
             basis = np.linalg.qr(residuals.mT @ (residuals @ basis)).Q
+        total, found, size = (np.einsum("ink,ink->i", part, part) for part in (residuals, residuals @ basis, x))
+        hidden += (total - found) * _inverse(size) * x.shape[2] / (x.shape[1] - rank)
         x, g = x @ basis, g @ basis
     a, b = x.mT @ x, g.mT @ g
     ridge = (RIDGE * np.einsum("ikk->i", a + b) + 1e-150)[:, None, None] * np.eye(rank)
@@ -120,17 +125,20 @@ def _spectrum(x: Reals, g: Reals, rank: int) -> tuple[Reals, Reals]:
     variances, vectors = np.linalg.eigh(factor @ factor.mT)
     # How far the gradients are from linear in the draws says how much of the spectrum is chance.
     nonlinear = 1 - np.einsum("ink,ink->i", x, g) ** 2 / np.sqrt(np.abs(products)).sum(axis=1) ** 2
-    noise = NOISE * 2 * np.sqrt(np.abs(nonlinear) * rank / (x.shape[1] - rank))
+    noise = 2 * np.sqrt(np.abs(nonlinear) * rank / (x.shape[1] - rank))
     logs = np.log(np.maximum(variances, RIDGE))
     logs = np.sign(logs) * np.sqrt(np.maximum(logs**2 - noise[:, None] ** 2, 0))
     items, order = np.arange(len(x))[:, None], np.argsort(-np.abs(logs), axis=1)
     vectors = vectors.mT[items, order]
-    return np.exp(logs[items, order]), vectors if basis is None else vectors @ basis.mT
+    return np.exp(logs[items, order]), vectors if basis is None else vectors @ basis.mT, hidden
 
 
-def _blocks_that_pay(variances: Reals, dimension: int, block_cost: Reals) -> NDArray[Any]:
+def _blocks_that_pay(variances: Reals, hidden: Reals, dimension: int, block_cost: Reals) -> NDArray[Any]:
     """A trajectory must cross the widest direction, in steps that the narrow ones allow."""
     counts = np.arange(-(-variances.shape[1] // BLOCK) + 1)
     left = np.where(np.arange(variances.shape[1]) < BLOCK * counts[:, None], 1.0, variances[:, None])
-    steps = np.sqrt(np.maximum(left.max(axis=2), 1)) * (1 + np.maximum(left**-2 - 1, 0).sum(axis=2) / dimension) ** 0.25
+    steps = (
+        np.sqrt(np.maximum(left.max(axis=2), hidden[:, None]))
+        * (1 + np.maximum(left**-2 - 1, 0).sum(axis=2) / dimension) ** 0.25
+    )
     return np.asarray(np.argmin(steps * (1 + counts * block_cost[:, None]), axis=1))

@@ -1,5 +1,6 @@
 """One run of the sampler, from a bound model to its draws on the unconstrained scale."""
 
+import copy
 import json
 import secrets
 from collections.abc import Mapping
@@ -13,7 +14,9 @@ from filbert.core.errors import FilbertError, PrecisionError, SettingsError
 from filbert.core.settings import Settings
 from filbert.core.version import __version__
 from filbert.graph.compile import Graphs
+from filbert.graph.rewrites import rewritten
 from filbert.models.binding import BoundModel
+from filbert.sampler.blas import one_thread
 from filbert.sampler.centring import find_groups
 from filbert.sampler.chain import Chain
 from filbert.sampler.engine import Engine
@@ -40,6 +43,19 @@ class Progress(NamedTuple):
     total: int
 
 
+def reduced(bound: BoundModel) -> BoundModel:
+    """A twin whose log density is quicker to compute. Its pointwise terms keep the original rows."""
+    with one_thread():
+        log_density = rewritten(bound.log_density)
+    if log_density is bound.log_density:
+        return bound
+    twin = copy.copy(bound)
+    vars(twin).pop("gradients", None)
+    vars(twin).pop("density_graph", None)
+    twin.log_density = log_density
+    return twin
+
+
 def prepare(bound: BoundModel, settings: Settings, work: Workload | None = None) -> tuple[Plan, Needs]:
     """Check that a run is possible, and choose its plan."""
     require_samplable(bound)
@@ -62,7 +78,8 @@ class Sampling:
     """
 
     def __init__(self, bound: BoundModel, settings: Settings, checkpoint: Checkpoint | None = None) -> None:
-        self.bound, self.settings, self._work = bound, settings, Workload.of(bound, settings.chains)
+        self.bound, self.settings = reduced(bound), settings
+        self._work, self._groups = Workload.of(self.bound, settings.chains), find_groups(bound)
         if checkpoint is None:
             self.seed = secrets.randbits(63) if settings.seed is None else settings.seed
             self._start({})
@@ -78,7 +95,7 @@ class Sampling:
     def _start(self, choices: Mapping[str, str], reason: str | None = None) -> None:
         plan, _ = prepare(self.bound, self.settings.model_copy(update=choices), self._work)
         self.plan = replace(plan, reason=(reason or "{}").replace("{}", plan.reason))
-        item = Item(self.bound, self._work, *find_groups(self.bound), self.seed)
+        item = Item(self.bound, self._work, *self._groups, self.seed)
         self._engine = Engine([item], Graphs([self.bound.density_graph]), self.settings, self.plan)
 
     @property

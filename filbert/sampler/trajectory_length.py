@@ -25,7 +25,7 @@ def best_depths(jumps: Reals, offsets: Reals, overheads: Reals, settings: Settin
     """The number of doublings for each item.
 
     `jumps` holds means by item and depth: those of the coordinates, those of their squares, and the steps. `offsets`
-    are draws less the centre of those squares, by item and point. `overheads` is an item's other work for a draw, in steps.
+    are draws less the centre of those squares, by item and point. `overheads` is the other work of a draw, in steps.
     """
     variances = np.concatenate([(offsets**2).mean(axis=1), (offsets**2).var(axis=1)], axis=1)[:, None]
     # A jump of 2 · variance · (1 − ρ) gives (1 − ρ) / (1 + ρ) effective draws, and tails never get more than one.
@@ -38,4 +38,5 @@ def best_depths(jumps: Reals, offsets: Reals, overheads: Reals, settings: Settin
         return np.asarray(rates.argmax(axis=1) + 1)
     gains = np.where(effective > MIXING, MIN_GAIN, PLAIN_GAIN)
     rates *= (effective >= MIN_SHARE * effective[:, -1:]) & (rates > gains * rates[:, -1:])
+    rates[:, 0] = 0  # one step is a random walk as soon as its size shrinks
     return np.where(rates.any(axis=1), rates.argmax(axis=1) + 1, settings.max_tree_depth)

@@ -135,7 +135,9 @@ class Warmup:
         ensemble, items, size, width = self.ensemble, window.items, window.size, self.ensemble.width
         count, is_hmc = ensemble.chains * ensemble.windows[items[0], 2], self.settings.method == "hmc"
         if count >= MIN_POINTS or is_hmc:
-            jumps = ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., np.r_[:size, width : width + size, -1]] / count
+            jumps = (
+                ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., np.r_[:size, width : width + size, -1]] / count
+            )
             offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
             depths = best_depths(jumps, offsets.reshape(len(items), -1, size), ensemble.costs[items, 1], self.settings)
             # The draw of a tree lies half of its length away, on average.
@@ -223,6 +225,8 @@ class _Window:
         field("tree.trajectory.blocks")[items] = self.metric.blocks
         ensemble.directions[items, :, :size], ensemble.stretches[items] = self.metric.directions, self.metric.stretches
         field("centre")[items, :, :size] = self.sampled.positions.mean(axis=(1, 2))[:, None]
-        field("tree.draw.position")[items, :, :size] = field("origin")[items, :, :size] = self.sampled.positions[:, :, 0]
+        field("tree.draw.position")[items, :, :size] = field("origin")[items, :, :size] = self.sampled.positions[
+            :, :, 0
+        ]
         field("tree.draw.gradient")[items, :, :size] = white[:, :, 0]
         field("tree.draw.log_density")[items] = self.sampled.log_densities[:, :, 0]

@@ -238,8 +238,10 @@ def test_f32_is_an_error_where_it_is_too_coarse():
         sample("x ~ Normal(1e6, 0.1)", precision="f32", init={"x": 1e6})
 
 
-@pytest.mark.parametrize("precision", ["auto", "f64"])
-def test_a_million_rows_are_summed_accurately(precision):
+@pytest.mark.parametrize(("precision", "is_rewritten"), [("auto", True), ("auto", False), ("f64", False)])
+def test_a_million_rows_are_summed_accurately(precision, is_rewritten, monkeypatch):
+    if not is_rewritten:
+        monkeypatch.setattr("filbert.graph.rewrites.MIN_ROWS", np.inf)
     trace = sample(
         "data y[row]\nmu ~ Flat()\ny ~ Normal(mu, 1)",
         {"y": np.tile([-1.0, 1.0], 500_000)},
