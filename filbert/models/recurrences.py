@@ -89,8 +89,12 @@ def _switches(rates: Sequence[Node], time: Node, states: Sequence[Node]) -> Iter
     """The times at which the rates may jump. The solver must stop at each, or it could step over a whole dose. Any
     other jump would be missing from the gradient.
     """
-    for node in dependents(rates, [time, *states]):
-        if node.detail in JUMPS:
+    nodes = dependents(rates, [time, *states])
+    # A choice between the two things that are compared, as within `logaddexp`, is continuous.
+    choices = {node for node in nodes if node.is_a("where") and {*node.operands[1:]} == {*node.operands[0].operands}}
+    matter = {*rates, *(item for node in nodes for item in node.operands[node in choices :])}
+    for node in (node for node in nodes if node.detail in JUMPS and node in matter):
+        if not any(operand.value is not None and np.isinf(operand.value) for operand in node.operands):
             others = [operand for operand in node.operands if operand is not time]
             if len(node.operands) != 2 or len(others) != 1 or others[0].value is None:
                 raise ModelError(
