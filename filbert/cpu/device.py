@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import DeviceError
 from filbert.cpu.jit import Processor, host_processor, load_library
-from filbert.cpu.launch import CpuLaunch, Kernel, usable_cores
+from filbert.cpu.launch import THREAD_WAKE_SECONDS, CpuLaunch, Kernel, usable_cores
 from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
 from filbert.kernel.device import Buffer, Counters, Device, DeviceInfo, Launch, Placement, as_rows
@@ -28,6 +28,7 @@ from filbert.kernel.schedules import team
 from filbert.kernel.schedules.simd import ASSIST, MAIN, Simd
 
 CACHE_LINE = 64
+THREADS = "cpu_threads"  # an argument that limits them, for work too short to wake them all
 
 
 @dataclass
@@ -66,8 +67,9 @@ class CpuDevice(Device):
             memory = np.empty(size + 2 * CACHE_LINE, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"There is not enough memory for a buffer of {size:,} bytes.") from None
-        start = -memory.ctypes.data % CACHE_LINE
-        return self.wrap(memory[start : start + size].view(type.dtype).reshape(rows, length))
+        address = memory.ctypes.data
+        start = -address % CACHE_LINE
+        return Buffer(self, type, rows, length, address + start, np.ndarray((rows, length), type.dtype, memory, start))
 
     def wrap(self, array: NDArray[Any]) -> Buffer:
         """A buffer over the memory of a C-contiguous array."""
@@ -96,9 +98,10 @@ class CpuDevice(Device):
         program = known.checked.program if known.checked else program
         fitted, extra = Simd.fit(program, arguments)
         kernel = known.kernels.get(fitted) or known.kernels.setdefault(fitted, self._compile(fitted.apply(program)))
-        workers = min(self.threads, chains)
+        threads = min(self.threads, arguments.get(THREADS) or self.threads)
+        workers = min(threads, chains)
         most_blocks = max((count for name, count in extra.items() if name.startswith("blocks")), default=1)
-        team_size = min(self.threads // max(chains, 1), most_blocks) or 1
+        team_size = min(threads // max(chains, 1), most_blocks) or 1
         mailboxes = self.allocate(Type.I32, workers, team_size * team.MAILBOX_LENGTH)
         faults = self.wrap(np.zeros((chains if self.checked else 0, 3), np.int32))
         arguments = {**arguments, **extra, FAULT: faults, team.MAILBOXES: mailboxes, team.SIZE: team_size}
@@ -114,10 +117,10 @@ class CpuDevice(Device):
         )
         workgroups = workgroups if indirect is None else min(workgroups, int(indirect.array.prod()))
         if workgroups:
-            layout, boxes = known.kernel.layout, np.empty((min(self.threads, workgroups), 1, 1), np.int32)
-            buffers = self.bind(layout, 0, 0, arguments)
-            launch = CpuLaunch(known.kernel, layout.pack(arguments, buffers), buffers, workgroups, boxes, self.counters)
-            launch.busy_seconds = known.seconds * workgroups
+            # Threads are woken one by one, so the best number grows with the root of the work.
+            workers = min(self.threads, workgroups, math.sqrt(known.seconds * workgroups / THREAD_WAKE_SECONDS))
+            block, boxes = known.kernel.layout.pack_by_name(arguments), np.empty((int(workers) or 1, 1, 1), np.int32)
+            launch = CpuLaunch(known.kernel, block, {}, workgroups, boxes, self.counters)
             launch.run()
             known.seconds = launch.busy_seconds / workgroups
 

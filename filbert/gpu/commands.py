@@ -23,6 +23,7 @@ POLL_SECONDS = 2e-3
 FOREVER = 2**64 - 1
 RUNNING = 2  # submissions of enqueued work at a time
 LONGEST_BACKLOG = 16  # dispatches, beyond which the host waits
+WORTH_SUBMITTING = 2**13  # workgroups
 BEGIN = vk.ffi.new("VkCommandBufferBeginInfo*", [vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO])
 WORK_STAGES = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -78,14 +79,14 @@ class Queue:
             self._backlog = commands
         return self._backlog
 
-    def advance(self) -> None:
-        """Submit the backlog if the device is about to run dry. Otherwise it grows, which saves submissions."""
-        while self._running and self._running[0].is_done():
-            self._spare.append(self._running.popleft())
-        if len(self._running) >= RUNNING and self.backlog().dispatches >= LONGEST_BACKLOG:
-            self._wait_for_oldest()
-        if len(self._running) < RUNNING:
-            self.flush()
+    def advance(self, workgroups: int) -> None:
+        """Submit the backlog if it is worth a submission, and the device is about to run dry. Otherwise it grows."""
+        is_full = self.backlog().dispatches >= LONGEST_BACKLOG
+        if is_full or workgroups >= WORTH_SUBMITTING:
+            while self._running and (self._running[0].is_done() or (is_full and len(self._running) >= RUNNING)):
+                self._wait_for_oldest()
+            if len(self._running) < RUNNING:
+                self.flush()
 
     def flush(self) -> None:
         if commands := self._backlog:

@@ -118,7 +118,7 @@ class VulkanDevice(Device):
         self, program: ir.Program, workgroups: int, arguments: Mapping[str, Any], indirect: Buffer | None = None
     ) -> None:
         layout, pipeline = self._enqueued.get(program) or self._enqueued.setdefault(program, self._compile(program))
-        constants = layout.pack({**arguments, CHAINS: workgroups}, self.bind(layout, 0, 0, arguments))
+        constants = layout.pack_by_name({**arguments, CHAINS: workgroups})
         with self.queue.lock:
             block = self.allocate(Type.I32, 1, len(constants) // 4) if len(constants) > PUSH_BYTES else None
             commands = self.queue.backlog()
@@ -128,7 +128,7 @@ class VulkanDevice(Device):
             across, down = rectangle(workgroups, self.physical.max_workgroups)
             commands.dispatch(pipeline, across, down, _place(indirect) if indirect else None)
             self.counters.dispatches += 1
-            self.queue.advance()
+            self.queue.advance(workgroups)
 
     def synchronize(self) -> None:
         with self.queue.lock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,6 +83,7 @@ class Allocation:
         return np.frombuffer(memory, np.uint8, size)
 
 
+@functools.lru_cache
 def slot_size(size: int) -> int:
     """A power of two while small, and beyond that within an eighth of the size."""
     power = 1 << (max(size, SMALLEST_SLOT) - 1).bit_length()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +74,16 @@ class Layout:
             return self._struct.pack(*values)
         except (struct.error, OverflowError) as error:
             raise KernelError(f"A kernel's argument does not fit its type: {error}.") from None
+
+    def pack_by_name(self, arguments: Mapping[str, Any]) -> bytes:
+        """Like `pack`, but quick and unchecked. The program takes only numbers, and arrays whose size it ignores."""
+        return self._struct.pack(*self._by_name(arguments))
+
+    @functools.cached_property
+    def _by_name(self) -> Callable[[Mapping[str, Any]], Any]:
+        return operator.itemgetter(
+            *(item.name if isinstance(item, ir.Argument) else item.array.name for item in self.offsets)
+        )
 
     def _values(self, arguments: Mapping[str, Any], buffers: Mapping[ir.Array, Any]) -> Iterator[Any]:
         lengths = {array.length: row_length(array, buffer) for array, buffer in buffers.items() if is_given(array)}

@@ -54,7 +54,7 @@ class Counters:
     wait_seconds: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """`rows` rows of `length` elements. Its memory is given back when nothing refers to it."""
 
@@ -80,10 +80,9 @@ class Buffer:
         host = None if self.host is None else self.host.reshape(1, -1)[:, start : start + length]
         return replace(self, rows=1, length=length, address=self.address + start * self.type.bytes, host=host)
 
-    def viewed_as(self, type: Type) -> Buffer:
-        """The same memory, as another type of the same size."""
-        host = None if self.host is None else self.host.view(type.dtype)
-        return Buffer(self.device, type, self.rows, self.length, self.address, host, self.allocation, self.interleaved)
+    def __index__(self) -> int:
+        """An argument block holds a buffer as its address."""
+        return self.address
 
     @property
     def array(self) -> NDArray[Any]:
@@ -130,7 +129,7 @@ class Device(ABC):
     def enqueue(
         self, program: ir.Program, workgroups: int, arguments: Mapping[str, Any], indirect: Buffer | None = None
     ) -> None:
-        """Start a program that names its lanes. All later work on the device sees its results.
+        """Start a program that names its lanes. All later work on the device sees its results. Nothing is checked.
 
         `indirect` holds three integers, with the last 1, whose product lowers the number of workgroups.
         """

@@ -39,7 +39,7 @@ class Type(StrEnum):
     def bytes(self) -> int:
         return self.dtype.itemsize
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self in (Type.F32, Type.F64)
 

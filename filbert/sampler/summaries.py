@@ -23,6 +23,7 @@ MIN_DRAWS = 4
 # Draws at a time. A core's share stays in its cache, and each takes about 200 bytes of a GPU's memory.
 CORE_CHUNK, GPU_CHUNK, GPU_BYTES = 2**17, 2**23, 2000
 GROUP_WIDTH = 256
+THREAD_DRAWS = 2**13  # take about as long as waking a thread
 
 type Draws = NDArray[Any] | ft.Tensor
 
@@ -64,9 +65,10 @@ def _scores(count: int) -> NDArray[np.float64]:
     return np.asarray(ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
 
 
-def _run(function: Callable[..., None], device: Device, **arguments: Any) -> dict[str, ft.Tensor]:
+def _run(function: Callable[..., None], device: Device, draws: int, **arguments: Any) -> dict[str, ft.Tensor]:
     """A fixed width makes a scalar's results the same, however many are beside it."""
-    return ft.run(function, schedule=device.schedules[0], group_width=GROUP_WIDTH, **arguments)
+    threads = max(math.isqrt(draws // THREAD_DRAWS), 1)
+    return ft.run(function, schedule=device.schedules[0], group_width=GROUP_WIDTH, cpu_threads=threads, **arguments)
 
 
 def _columns(draws: ft.Tensor) -> NDArray[np.float64]:
@@ -82,6 +84,7 @@ def _columns(draws: ft.Tensor) -> NDArray[np.float64]:
     found = _run(
         diagnostics.describe,
         device,
+        draws.size,
         count=count,
         values=values.astype(float),
         order=order,
@@ -111,7 +114,8 @@ def _mixing(series: ft.Tensor) -> NDArray[np.float64]:
 
     def mix(rows: ft.Tensor, covariances: Draws) -> NDArray[np.float64]:
         arrays = {"series": rows, "covariances": covariances, "results": ft.empty((len(rows), 3), device=rows.device)}
-        return np.asarray(_run(diagnostics.mix, rows.device, chains=chains, length=length, **arrays)["results"])
+        found = _run(diagnostics.mix, rows.device, rows.size // len(SERIES), chains=chains, length=length, **arrays)
+        return np.asarray(found["results"])
 
     results = mix(series, ft.empty((len(series), 0), device=series.device))
     for row in np.flatnonzero(results[:, 0] == diagnostics.UNFINISHED):

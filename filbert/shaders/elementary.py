@@ -108,6 +108,15 @@ def exp(x: float) -> float:
 
 
 @exact_kernel
+def exp_of_negative(x: float) -> float:
+    """A quicker eˣ for x ≤ 0. In place of anything tinier, and for NaN, it gives about the least normal number."""
+    form = format_of(x)
+    lowest = (3 - form.bias) * math.log(2)
+    k, m = _split_exponential(select(x > lowest, x, lowest))
+    return fma(m, power_of_two(k, form), power_of_two(k, form))
+
+
+@exact_kernel
 def expm1(x: float) -> float:
     form = format_of(x)
     k, m = _split_exponential(clamp(x, -40.0, form.overflow))

@@ -15,6 +15,7 @@ from filbert.kernel.lanes import (
     load_run,
     load_where,
     shared,
+    store_run,
     workgroup_index,
 )
 from filbert.kernel.language import Registers, select, unrolled
@@ -52,6 +53,7 @@ class Factor:
 
     along_depth: bool
     is_dense: bool
+    is_packed: bool  # each run of lines is a pack in memory
 
 
 class _Panel:
@@ -68,10 +70,14 @@ class _Panel:
         self.line_step, self.level_step = (tile.depth, 1) if tile.masks and factor.along_depth else (1, size + PADDING)
         self.room_size = tile.depth * (size + PADDING)
         self.rooms = shared(2 * self.room_size, type)
-        fast = tile.depth if factor.along_depth else size
-        numbers = [lane_index() + start for start in range(0, size * tile.depth, tile.width)]
+        # A lane fills whole runs of lines, each at one level.
+        fast = tile.depth if factor.along_depth else size // tile.run
+        numbers = [lane_index() + start for start in range(0, size // tile.run * tile.depth, tile.width)]
         pairs = [(number >> fast.bit_length() - 1, number & fast - 1) for number in numbers]
-        self.cells = pairs if factor.along_depth else [(line, level) for level, line in pairs]
+        self.cells = [
+            (line * tile.run, level) for line, level in (pair[:: 1 if factor.along_depth else -1] for pair in pairs)
+        ]
+        self.together = tile.run if factor.is_packed else 1
         strides = [argument(f"{name}_line"), argument(f"{name}_level")]
         strides[factor.along_depth] = 1 if factor.is_dense else strides[factor.along_depth]
         self.line_stride, self.level_stride = strides
@@ -79,18 +85,23 @@ class _Panel:
         self.lines = argument(f"{name}_lines") - first
 
     def load(self, first: int, stop: int) -> list[Any]:
-        """This lane's share of the panel that starts at depth `first`, with zeros beyond the factor."""
-        start, items = self.start + first * self.level_stride, []
+        """This lane's share of the panel that starts at depth `first`. Lines beyond the factor hold anything."""
+        start, runs = self.start + first * self.level_stride, []
         for line, level in self.cells:
-            is_inside = (line < self.lines) & (level < stop - first)
-            place = start + (line * self.line_stride + level * self.level_stride)
-            items.append((is_inside, *load_where(is_inside, lambda at: [self.source[at]], place, self.tile.masks)))
-        return items
+            has_level, items = level < stop - first, []
+            for own in (line + place for place in range(0, self.tile.run, self.together)):
+                place, is_inside = start + (own * self.line_stride + level * self.level_stride), own < self.lines
+                items += load_where(is_inside & has_level, self._load_together, place, self.tile.masks)
+            runs.append((has_level, items))
+        return runs
 
-    def stage(self, room: int, items: list[Any]) -> None:
-        for (line, level), (is_inside, item) in zip(self.cells, items, strict=True):
+    def _load_together(self, place: int) -> list[Any]:
+        return load_run(self.source, place, self.together)
+
+    def stage(self, room: int, runs: list[Any]) -> None:
+        for (line, level), (has_level, items) in zip(self.cells, runs, strict=True):
             place = room * self.room_size + (line * self.line_step + level * self.level_step)
-            self.rooms[place] = select(is_inside, item, 0)
+            store_run(self.rooms, place, [select(has_level, item, 0) for item in items])
 
     def read(self, room: int, level: int) -> list[Any]:
         starts = (room * self.room_size + run * self.line_step + level * self.level_step for run in self.runs)

@@ -41,9 +41,9 @@ def interpolate(lower: float, upper: float, share: float, last: float) -> float:
 
 
 @kernel
-def average_ranks(width: int, length: int, keys: Array[Any], order: Array[int], ranks: Array[float]) -> None:
+def average_ranks(width: int, size: int, length: int, keys: Array[Any], order: Array[int], ranks: Array[float]) -> None:
     number = workgroup_index() * width + lane_index()
-    if number < keys.size:
+    if number < size:
         place, row = number % length, keys.row(number // length, length)
         rank = real(place + 1) + 0.5 * real(tie_balance(row, place))
         ranks[number - place + order[number]] = select(row[length - 1] == row[length - 1], rank, NAN)
@@ -52,6 +52,7 @@ def average_ranks(width: int, length: int, keys: Array[Any], order: Array[int], 
 @kernel
 def quantiles(
     width: int,
+    size: int,
     rows: int,
     length: int,
     keys: Array[float],
@@ -60,7 +61,7 @@ def quantiles(
     results: Array[float],
 ) -> None:
     number = workgroup_index() * width + lane_index()
-    if number < results.size:
+    if number < size:
         row, place = keys.row(number % rows, length), places[number // rows]
         results[number] = interpolate(
             row[place], row[min(place + 1, length - 1)], shares[number // rows], row[length - 1]

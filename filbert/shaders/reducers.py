@@ -9,8 +9,8 @@ import numpy as np
 
 from filbert.kernel.ir import Type
 from filbert.kernel.lanes import argument
-from filbert.kernel.language import cast, is_finite, maximum, select, type_of
-from filbert.shaders.elementary import exp, log
+from filbert.kernel.language import cast, maximum, select, type_of
+from filbert.shaders.elementary import exp_of_negative, log
 
 type State = Sequence[Any]
 
@@ -62,14 +62,10 @@ def _combine_moments(states: Sequence[State]) -> State:
     return [count, mean, _sum([squares + size * (centre - mean) * (centre - mean) for size, centre, squares in states])]
 
 
-def finite_or_zero(peak: Any) -> Any:
-    return select(is_finite(peak), peak, 0.0)
-
-
 def _combine_exponentials(states: Sequence[State]) -> State:
-    """Each state is a peak, and a sum of exponentials over that of the peak."""
-    peak = pairwise(maximum, [state[0] for state in states])
-    return [peak, _sum([total * exp(own - finite_or_zero(peak)) for own, total in states])]
+    """Each state is a peak, and a sum of exponentials over that of the peak. Only the peak carries NaN and ±∞."""
+    peak = pairwise(lambda a, b: select((b > a) | (b != b), b, a), [state[0] for state in states])
+    return [peak, _sum([total * exp_of_negative(own - peak) for own, total in states])]
 
 
 def _like(x: Any, number: float) -> Any:
@@ -92,6 +88,6 @@ LOG_SUM_EXP = Reducer(
     EXPONENTIALS.identity,
     _combine_exponentials,
     EXPONENTIALS.lift,
-    lambda state: [finite_or_zero(state[0]) + log(state[1])],
+    lambda state: [state[0] + log(state[1])],
     cost=20,
 )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import filbert.tensor as ft  # whose functions build on this module
 from filbert.core.errors import TensorError
 from filbert.kernel.device import Buffer, Device
-from filbert.kernel.ir import Type
+from filbert.kernel.ir import PACK_BYTES, Type
 from filbert.kernel.passes.outline import stored_type
 from filbert.tensor.shapes import Axes, Shape, as_type, checked_size, dense_strides, joined
 
@@ -26,6 +26,11 @@ class Stored:
     buffer: Buffer | None
     start: int
     strides: Shape
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the first element starts a pack."""
+        return self.buffer is not None and not (self.buffer.address + self.start * self.buffer.type.bytes) % PACK_BYTES
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from filbert.tensor.shapes import common_shape, refusing, widened
 MAX_WEIGHT = 400
 FEW_INPUTS = 8
 MAX_MULTIPLIED_POWER = 16
+AS_THEY_ARE = frozenset({Tensor, int, float})
 
 type Operand = Tensor | np.generic | int | float
 type Unary = Callable[[TensorLike], Tensor]
@@ -37,10 +38,10 @@ def _weight(item: Tensor | np.generic) -> int:
 
 
 def pending(device: Device, operation: str, type: Type, *operands: Tensor | np.generic) -> Tensor:
-    shape, source = common_shape([item.shape for item in operands]), Pending(operation, operands)
+    shape, source = common_shape(*[item.shape for item in operands]), Pending(operation, operands)
     result, source.weight = Tensor(device, type, shape, source), 1 + sum(map(_weight, operands))
     if source.weight > MAX_WEIGHT:  # which counts a shared part once for each use
-        expression = Expression.of(result)
+        expression = Expression(result)
         source.weight = len(expression.steps) + sum(_weight(item) - 1 for item, _ in expression.inputs)
     return result.evaluate() if source.weight > MAX_WEIGHT else result
 
@@ -52,18 +53,17 @@ def cast(x: Tensor, type: Type) -> Tensor:
 def _operands(items: Sequence[Any]) -> tuple[Device, list[Operand]]:
     """Python's numbers stay as they are, because they adapt to the type of the others."""
     device = common_device(items)
-    return device, [
-        item
-        if isinstance(item, Tensor | np.generic) or type(item) in (int, float)
-        else np.bool_(item)
-        if isinstance(item, bool)
-        else asarray(item, device=device)
-        for item in items
-    ]
+    return device, [item if type(item) in AS_THEY_ARE else _operand(item, device) for item in items]
 
 
-def _kind(item: Operand) -> Any:
-    return item.dtype if isinstance(item, Tensor | np.generic) else type(item)
+def _operand(item: Any, device: Device) -> Operand:
+    if isinstance(item, bool):
+        return np.bool_(item)
+    return item if isinstance(item, np.generic) else asarray(item, device=device)
+
+
+def _kind(item: Any) -> Any:
+    return type(item) if type(item) in (int, float) else item.dtype
 
 
 def _converted(item: Operand, type: Type) -> Tensor | np.generic:

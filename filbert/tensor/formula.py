@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +54,12 @@ TABLE = OPERATIONS | {
 }
 
 
-class Formula(NamedTuple):
-    """Each step has a name, a type, and the numbers of earlier steps, or that of an input or a number."""
+# A name, a type, and the numbers of earlier steps, or else that of an input or a number.
+type Step = tuple[str, Type, tuple[int, ...]]
 
-    steps: tuple[tuple[str, Type, tuple[int, ...]], ...]
+
+class Formula(NamedTuple):
+    steps: tuple[Step, ...]
 
     @property
     def cost(self) -> int:
@@ -86,19 +86,14 @@ def operation_code(name: str, type: Type, *operands: Any) -> Any:
     return TABLE[name].code(*(cast(item, stored_type(type_of(item))) for item in operands))
 
 
-@dataclass
 class Expression:
     """A tensor's formula, with the stored tensors and the numbers that it reads."""
 
-    steps: list[tuple[str, Type, tuple[int, ...]]] = field(default_factory=list)
-    inputs: list[tuple[Tensor, Stored]] = field(default_factory=list)
-    numbers: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> Expression:
-        result = cls()
-        result._add(tensor, {})
-        return result
+    def __init__(self, tensor: Tensor) -> None:
+        self.steps: list[Step] = []
+        self.inputs: list[tuple[Tensor, Stored]] = []
+        self.numbers: dict[str, Any] = {}
+        self._add(tensor, {})
 
     def _add(self, item: Tensor | np.generic, known: dict[int, tuple[int, Any]]) -> int:
         if id(item) in known:
@@ -116,7 +111,3 @@ class Expression:
         # The item is kept, so that no other takes its id if another thread evaluates what refers to it.
         known[id(item)] = len(self.steps) - 1, item
         return len(self.steps) - 1
-
-    @functools.cached_property
-    def formula(self) -> Formula:
-        return Formula(tuple(self.steps))

@@ -21,7 +21,7 @@ from filbert.shaders import sweeps
 from filbert.shaders.reducers import Reducer, State
 from filbert.shaders.sweeps import Input, Sweep, Tiling
 from filbert.tensor.array import Stored, Tensor
-from filbert.tensor.formula import Expression, Formula
+from filbert.tensor.formula import Expression, Formula, Step
 from filbert.tensor.shapes import Axis, Shape, dense_strides, joined, power_of_four, stretched_strides
 
 CACHED = 1024
@@ -192,14 +192,14 @@ def _distance(axis: Axis) -> int:
 @functools.lru_cache(CACHED)
 def _plan(
     lanes: Lanes,
-    formula: Formula,
+    steps: tuple[Step, ...],
     shape: Shape,
     inputs: tuple[tuple[Type | None, bool, Shape], ...],
     reducer: Reducer | None,
     reduced: tuple[int, ...],
 ) -> list[Pass]:
-    leaves, type = tuple(Leaf(type, is_aligned) for type, is_aligned, _ in inputs), stored_type(formula.steps[-1][1])
-    planner = Planner(lanes, Terms(formula, reducer), type, leaves)
+    leaves, type = tuple(Leaf(type, is_aligned) for type, is_aligned, _ in inputs), stored_type(steps[-1][1])
+    planner = Planner(lanes, Terms(Formula(steps), reducer), type, leaves)
     axes = [(length, tuple(strides[at] for *_, strides in inputs)) for at, length in enumerate(shape)]
     if reducer is None:
         return [planner.store(joined(axes))]
@@ -208,14 +208,14 @@ def _plan(
 
 
 def _run(x: Tensor, reducer: Reducer | None, axes: tuple[int, ...], divisor: float) -> list[Buffer]:
-    device, expression, inputs = x.device, Expression.of(x), []
+    device, expression, inputs = x.device, Expression(x), []
     given: dict[str, Any] = {**expression.numbers, "divisor": divisor}
     for number, (leaf, source) in enumerate(expression.inputs):
         buffer = given[f"input{number}"] = source.buffer
         given[f"start{number}"] = source.start
-        is_aligned = buffer is not None and not (buffer.address + source.start * buffer.type.bytes) % PACK_BYTES
-        inputs.append((buffer and buffer.type, is_aligned, stretched_strides(leaf.shape, source.strides, x.shape)))
-    for item in _plan(Lanes.of(device.info), expression.formula, x.shape, tuple(inputs), reducer, axes):
+        strides = stretched_strides(leaf.shape, source.strides, x.shape)
+        inputs.append((buffer and buffer.type, source.is_aligned, strides))
+    for item in _plan(Lanes.of(device.info), tuple(expression.steps), x.shape, tuple(inputs), reducer, axes):
         outputs = [device.allocate(stored_type(x.type), 1, item.size) for _ in range(item.outputs)]
         given |= {f"output{number}": buffer for number, buffer in enumerate(outputs)}
         device.enqueue(item.program, item.workgroups, given | item.arguments)

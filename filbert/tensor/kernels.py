@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from filbert.core.errors import KernelError, TensorError
-from filbert.cpu.device import CpuDevice
+from filbert.cpu.device import THREADS, CpuDevice
 from filbert.kernel import ir
 from filbert.kernel.device import Device
 from filbert.kernel.ir import Type
@@ -52,6 +52,7 @@ def run(
     *,
     schedule: str | None = None,
     group_width: int | None = None,
+    cpu_threads: int | None = None,
     checked: bool = False,
     **arguments: Any,
 ) -> dict[str, Tensor]:
@@ -78,7 +79,7 @@ def run(
     chains = _chains(rows)
     if chains:
         buffers |= {name: replace(buffers[name], rows=chains, length=x.size // chains) for name, x in rows.items()}
-        given = arguments | buffers | ({GROUP_WIDTH: group_width} if group_width else {})
+        given = arguments | buffers | {THREADS: cpu_threads} | ({GROUP_WIDTH: group_width} if group_width else {})
         device.prepare(program, chains, given, _schedule(device, chains, schedule, checked)).run()
     return {name: asarray(tensor, device=home) for name, tensor in results.items()}
 

@@ -28,7 +28,7 @@ def matmul(left: TensorLike, right: TensorLike) -> Tensor:
     left, right = asarray(left, device=device), asarray(right, device=device)
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
         raise TensorError(f"The shapes {left.shape} and {right.shape} cannot be multiplied as matrices.")
-    type, batch = widened(np.result_type(left.dtype, right.dtype)), common_shape([left.shape[:-2], right.shape[:-2]])
+    type, batch = widened(np.result_type(left.dtype, right.dtype)), common_shape(left.shape[:-2], right.shape[:-2])
     shape = (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])
     if not left.size or not right.size:
         return zeros(shape, type, device)
@@ -36,7 +36,8 @@ def matmul(left: TensorLike, right: TensorLike) -> Tensor:
     left, right = (cast(cast(x, type), type if type.is_float else type.unsigned) for x in (left, right))
     if right.ndim <= 2:
         batch, left = (), left.reshape(-1, left.shape[-1])
-    left, right = left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
+        right = right.reshape(len(right), -1)
+    left = left[None] if left.ndim == 1 else left
     left, right = (broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]) for x in (left, right))
     if min(left.shape[1], right.shape[2]) <= THIN and left.size * right.shape[2] <= MAX_ELEMENTS:
         product = (left[..., None] * right[:, None]).sum(2, left.dtype)
@@ -72,9 +73,10 @@ def _tiled(left: Tensor, right: Tensor) -> Tensor:
     arguments, factors = {"result": result.buffer(), "depth": depth, "parts": parts, "span": span}, []
     for name, x in ("left", left), ("right", right):
         source = x.stored() if x.stored().buffer else x.copy().stored()
-        _, line, level = source.strides
+        step, line, level = source.strides
         along_depth = name == "left" if tile.masks else abs(level) < abs(line)
-        factors.append(Factor(along_depth, (level if along_depth else line) == 1))
+        is_packed = not along_depth and line == 1 and source.is_aligned and not (step % tile.run or level % tile.run)
+        factors.append(Factor(along_depth, (level if along_depth else line) == 1, is_packed))
         arguments |= {name: source.buffer, f"{name}_start": source.start, f"{name}_lines": x.shape[1]}
         arguments |= dict(zip((f"{name}_batch", f"{name}_line", f"{name}_level"), source.strides, strict=True))
     program = lanes_program(multiply, tile.width, tile=tile, factors=tuple(factors), dtype=type.dtype)

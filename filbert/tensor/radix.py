@@ -141,11 +141,11 @@ class _Sort:
     def by_digit(self, arguments: dict[str, Any], command: Buffer | None) -> None:
         device, plan, room = self.device, self.plan, -(-self.capacity // self.plan.tile)
         workgroups = self.rows * (room if command else -(-arguments["length"] // plan.tile))
-        counts = device.allocate(Type.I32, 1, self.rows * room * DIGITS)
+        counts = device.allocate(Type.I32, 1, checked_size((self.rows, room, DIGITS)))
         count = lanes_program(radix.count_digits, plan.width, radix=plan)
         device.enqueue(count, workgroups, arguments | {"counts": counts}, command)
         if room > 1:
-            counts = scanned(counts.viewed_as(Type.U32), room, DIGITS).viewed_as(Type.I32)
+            counts = scanned(counts, room, DIGITS)
         scatter = lanes_program(radix.scatter if plan.width > 1 else radix.scatter_alone, plan.width, radix=plan)
         device.enqueue(scatter, workgroups, arguments | {"counts": counts}, command)
 
@@ -159,8 +159,4 @@ class _Sort:
 
 
 def _named(sources: list[Buffer], targets: list[Buffer]) -> dict[str, Any]:
-    pairs = (
-        *zip(("keys", "values"), sources, strict=False),
-        *zip(("sorted_keys", "sorted_values"), targets, strict=False),
-    )
-    return {name: buffer.viewed_as(buffer.type.unsigned) for name, buffer in pairs}
+    return {"keys": sources[0], "values": sources[-1], "sorted_keys": targets[0], "sorted_values": targets[-1]}

@@ -47,7 +47,7 @@ class Generator:
     def _parameters(self, first: Any, second: Any, size: ShapeLike | None, dtype: DTypeLike) -> tuple[Any, Any, Shape]:
         items = [item if type(item) in (int, float) else asarray(item, dtype, self.device) for item in (first, second)]
         asked = () if size is None else as_lengths(size)
-        shape = common_shape([asked, *(getattr(item, "shape", ()) for item in items)])
+        shape = common_shape(asked, *(getattr(item, "shape", ()) for item in items))
         if size is not None and shape != asked:
             raise TensorError(f"The parameters need the shape {shape}, but the size is {asked}.")
         return items[0], items[1], shape

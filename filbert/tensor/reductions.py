@@ -1,6 +1,7 @@
 """Reductions over any axes, each fused with the expression that it reads, and cumulative sums."""
 
 import builtins
+import functools
 import math
 
 import numpy as np
@@ -24,8 +25,8 @@ from filbert.tensor.shapes import Axes, as_axes, as_axis
 
 LEAST = reducers.extreme(OPERATIONS["minimum"].code, is_largest=False)
 GREATEST = reducers.extreme(OPERATIONS["maximum"].code, is_largest=True)
-# A lane's share of a line to scan. The CPU takes longer ones where it reads them in order.
-SCAN_SPAN, CPU_SCAN_SPAN = 32, 4096
+# A lane's share of a line to scan. If the line is dense, the CPU reads on, and a GPU's lanes must stay close together.
+SCAN_SPAN, CPU_LINE_SPAN, GPU_LINE_SPAN = 32, 4096, 8
 
 
 def _summable(x: TensorLike, dtype: DTypeLike | None) -> Tensor:
@@ -100,14 +101,13 @@ def cumsum(x: TensorLike, axis: int | None = None, dtype: DTypeLike | None = Non
     at, buffer = as_axis(0 if axis is None else axis, x.shape), x.buffer()
     if not x.size:
         return x
-    # Unsigned integers may overflow, as NumPy's do.
-    words = buffer if x.type.is_float else buffer.viewed_as(x.type.unsigned)
-    sums = scanned(words, x.shape[at], math.prod(x.shape[at + 1 :]))
-    return dense(x.device, x.type, x.shape, sums.viewed_as(x.type))
+    return dense(x.device, x.type, x.shape, scanned(buffer, x.shape[at], math.prod(x.shape[at + 1 :])))
 
 
+@functools.cache
 def _scan_program(tiling: Tiling, type: Type, only_totals: bool) -> ir.Program:
-    arrays = dict.fromkeys(("source", "totals", "target"), type)
+    # Unsigned integers may overflow, as NumPy's do.
+    arrays = dict.fromkeys(("source", "totals", "target"), type if type.is_float else type.unsigned)
     return lanes_program(scan, tiling.width, tiling=tiling, only_totals=only_totals, **arrays)
 
 
@@ -115,9 +115,9 @@ def scanned(source: Buffer, length: int, inner: int) -> Buffer:
     """The cumulative sums of an array of shape (any, length, inner)."""
     device, type, lines = source.device, source.type, source.size // length
     width, is_cpu = Lanes.of(device.info)
-    run, span = PACK_BYTES // type.bytes, CPU_SCAN_SPAN if is_cpu and inner == 1 else SCAN_SPAN
+    run, span = PACK_BYTES // type.bytes, SCAN_SPAN if inner > 1 else CPU_LINE_SPAN if is_cpu else GPU_LINE_SPAN
     run = run if inner == 1 and not source.address % PACK_BYTES and (lines == 1 or not length % run) else 1
-    tiling = Tiling(1, 1, 1, 1, False) if is_cpu else Tiling(width, width, run, 16 // run, False)
+    tiling = Tiling(1, 1, 1, 1, False) if is_cpu else Tiling(width, width, run, builtins.min(span, 16) // run, False)
     parts = -(-length // span)
     arguments = {
         "source": source,
@@ -130,7 +130,7 @@ def scanned(source: Buffer, length: int, inner: int) -> Buffer:
     totals, workgroups = source, -(-lines * parts // tiling.width)
     if parts > 1:
         totals = device.allocate(type, 1, lines * parts)
-        device.enqueue(_scan_program(tiling, type, True), workgroups, arguments | {"target": totals})
+        device.enqueue(_scan_program(tiling, type, True), workgroups, arguments | {"totals": totals, "target": totals})
         totals = scanned(totals, parts, inner)
     target = device.allocate(type, 1, source.size)
     device.enqueue(_scan_program(tiling, type, False), workgroups, arguments | {"totals": totals, "target": target})

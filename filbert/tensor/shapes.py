@@ -1,5 +1,6 @@
 """Checking shapes, axes and dtypes, and the arithmetic of strides."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,10 +45,13 @@ def widened(dtype: np.dtype[Any]) -> Type:
 
 
 def as_lengths(shape: ShapeLike) -> Shape:
-    with refusing(f"use {shape!r:.60} as a shape"):
+    try:
         return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise TensorError(f"Cannot use {shape!r:.60} as a shape, which holds whole numbers.") from None
 
 
+@functools.lru_cache
 def checked_size(shape: Shape) -> int:
     size = math.prod(shape)
     if shape and min(shape) < 0:
@@ -60,8 +64,10 @@ def checked_size(shape: Shape) -> int:
 def as_axes(axis: Axes, shape: Shape) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(len(shape)))
-    with refusing(f"use the axis {axis!r:.60} with the shape {shape}"):
+    try:
         return normalize_axis_tuple(axis, len(shape))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise TensorError(f"Cannot use the axis {axis!r:.60} with the shape {shape}: {error}.") from None
 
 
 def as_axis(axis: int, shape: Shape) -> int:
@@ -70,17 +76,17 @@ def as_axis(axis: int, shape: Shape) -> int:
     return as_axes(axis, shape)[0]
 
 
-def common_shape(shapes: Iterable[Shape]) -> Shape:
-    distinct = dict.fromkeys(shape for shape in shapes if shape)
-    if len(distinct) <= 1:
-        return next(iter(distinct), ())
-    rank = max(map(len, distinct))
+@functools.lru_cache
+def common_shape(*shapes: Shape) -> Shape:
+    distinct = dict.fromkeys(shapes)
+    rank = max(map(len, distinct), default=0)
     lengths = [{*column} - {1} or {1} for column in zip(*((1,) * (rank - len(s)) + s for s in distinct), strict=True)]
     if any(len(choices) > 1 for choices in lengths):
         raise TensorError(f"The shapes {' and '.join(map(str, distinct))} cannot be broadcast together.")
     return tuple(choices.pop() for choices in lengths)
 
 
+@functools.lru_cache
 def dense_strides(shape: Shape) -> Shape:
     strides, stride = [], 1
     for length in reversed(shape):
@@ -89,10 +95,9 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+@functools.lru_cache
 def stretched_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
     """The strides of an array that is broadcast to `target`."""
-    if shape == target:
-        return strides
     return (0,) * (len(target) - len(shape)) + tuple(by * (n != 1) for n, by in zip(shape, strides, strict=True))
 
 

@@ -80,7 +80,7 @@ def _ranks(x: Tensor) -> Tensor:
     if x.size:
         keys, indexes = (item.buffer() for item in _with_order(x))
         program = lanes_program(order.average_ranks, width, result.type, keys=keys.type)
-        arguments = {"length": x.shape[-1], "keys": keys, "order": indexes, "ranks": result.buffer()}
+        arguments = {"size": x.size, "length": x.shape[-1], "keys": keys, "order": indexes, "ranks": result.buffer()}
         device.enqueue(program, -(-x.size // width), arguments)
     return result
 
@@ -112,9 +112,9 @@ def quantile(x: TensorLike, q: TensorLike, axis: Axes = None, *, keepdims: bool 
     places, shares = quantile_places(q, length)
     arguments: dict[str, Any] = {"keys": keys.buffer(), "results": Tensor.allocate(device, x.type, shape).buffer()}
     arguments["places"], arguments["shares"] = device.put([places, shares.astype(x.dtype)])
-    width = Lanes.of(device.info).width
+    width, sizes = Lanes.of(device.info).width, {"size": math.prod(shape), "rows": len(keys), "length": length}
     program = lanes_program(order.quantiles, width, x.type)
-    device.enqueue(program, -(-math.prod(shape) // width), arguments | {"rows": len(keys), "length": length})
+    device.enqueue(program, -(-math.prod(shape) // width), arguments | sizes)
     return dense(device, x.type, shape, arguments["results"])
 
 

@@ -75,7 +75,7 @@ def moveaxis(x: TensorLike, source: Axes, destination: Axes) -> Tensor:
 
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     x, lengths = asarray(x), as_lengths(shape)
-    if common_shape([x.shape, lengths]) != lengths:
+    if common_shape(x.shape, lengths) != lengths:
         raise TensorError(f"The shape {x.shape} cannot be broadcast to {lengths}.")
     return _view(x, lengths, stretched_strides(x.shape, x.stored().strides, lengths))
 

@@ -27,7 +27,9 @@ CHAINS_TOGETHER = 4
 SUBGROUPS_PER_UNIT = 24
 # A loop with more sums than this takes so many registers that a unit holds half as many subgroups.
 MANY_SUMS = 32
-MAX_BLOCKS = 1024
+MAX_BLOCKS = 4096
+# A lone chain takes several iterations of a loop this short at once, so that enough loads are under way.
+SHORT_LOOP, UNROLL = 40, 8
 
 
 @dataclass(frozen=True)
@@ -97,17 +99,29 @@ class Grid:
             with builder.when(apply(Op.LT, chain, chains)):
                 builder.emit(ir.Serve(chain))
                 with builder.when(builder.cast(builder.load(ACTIVE, ZERO), Type.BOOL)):
-                    _run_block(builder, task, block, member)
+                    _run_block(builder, task, block, member, is_alone=self.together == 1)
         return serialise(builder.block)
 
 
-def _run_block(builder: Builder, task: Task, block: ir.Value, member: ir.Value) -> None:
+def _least(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.apply(Op.SELECT, builder.apply(Op.LT, left, right), left, right)
+
+
+def _run_block(builder: Builder, task: Task, block: ir.Value, member: ir.Value, is_alone: bool) -> None:
     apply, one = builder.apply, builder.constant(1)
     changes, stop = task.enter(builder), recompute(builder, task.loop.stop)
     rank, size = apply(Op.SUBGROUP_SUM_BEFORE, one), apply(Op.SUBGROUP_SUM, one)
     start, end = task.start(builder, block), task.start(builder, apply(Op.ADD, block, one))
     # Each chain takes a few tiles in an order of its own. So all are fetched at once, each by one chain for all.
     stagger = apply(Op.MUL, member, builder.argument(f"stagger{task.number}", Type.I32))
+    if is_alone and sum(1 for _ in ir.walk(task.loop.body)) <= SHORT_LOOP:
+        stride, count = apply(Op.MUL, size, builder.constant(UNROLL)), apply(Op.SUB, _least(builder, end, stop), start)
+        rest = apply(Op.ADD, start, apply(Op.MUL, apply(Op.DIV, count, stride), stride))
+        with builder.loop(apply(Op.ADD, start, rank), rest, LoopKind.SERIAL, stride) as position:
+            for number in range(UNROLL):
+                index = apply(Op.ADD, position, apply(Op.MUL, size, builder.constant(number)))
+                emit_iteration(builder, task, changes, index)
+        start = rest
     with builder.loop(apply(Op.ADD, start, rank), end, LoopKind.SERIAL, size) as position:
         index = apply(Op.XOR, position, stagger)
         with builder.when(apply(Op.LT, index, stop)):
