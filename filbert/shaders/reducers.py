@@ -9,7 +9,7 @@ import numpy as np
 
 from filbert.kernel.ir import Type
 from filbert.kernel.lanes import argument
-from filbert.kernel.language import cast, maximum, select, type_of
+from filbert.kernel.language import cast, is_finite, maximum, select, type_of
 from filbert.shaders.elementary import exp_of_negative, log
 
 type State = Sequence[Any]
@@ -88,6 +88,6 @@ LOG_SUM_EXP = Reducer(
     EXPONENTIALS.identity,
     _combine_exponentials,
     EXPONENTIALS.lift,
-    lambda state: [state[0] + log(state[1])],
+    lambda state: [select(is_finite(state[0]), state[0] + log(state[1]), state[0])],
     cost=20,
 )
