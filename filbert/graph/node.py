@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -58,6 +58,7 @@ class Node:
     value: NDArray[Any] | None = None
     compute: Callable[..., Any] | None = None
     serial: int = field(default_factory=itertools.count().__next__)
+    tape: ClassVar[Any] = None  # that records what is computed from this node; see `graph.tape`
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -70,6 +71,10 @@ class Node:
     @property
     def is_known(self) -> bool:
         return self.value is not None
+
+    def satisfies(self, test: Callable[[NDArray[Any]], Any]) -> bool:
+        """A test of a known node's value. Unlike reading `value`, it lets a tape serve other data that passes."""
+        return bool(test(np.asarray(self.value)))
 
     def is_a(self, operation: str) -> bool:
         return self.kind is Kind.ELEMENTWISE and self.detail == operation
@@ -111,6 +116,8 @@ def make(
         return node
     if compute is None or not all(operand.is_known for operand in operands):
         node = Node(kind, shape, operands, detail, None, compute)
+    elif tape := next((operand.tape for operand in operands if operand.tape), None):
+        node = tape.fold(kind, shape, operands, detail, compute)
     else:
         with np.errstate(all="ignore"):
             value = np.asarray(compute(*(operand.value for operand in operands)), np.float64)

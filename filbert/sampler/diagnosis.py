@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from filbert.core.errors import TraceError
 from filbert.sampler.summaries import COLUMNS, summarise
@@ -78,30 +79,49 @@ def depth_advice(count: int, total: int) -> str:
 def diagnose(trace: xr.DataTree, table: pd.DataFrame | None = None) -> list[str]:
     """A sentence or two for each problem with a trace. Pass its summary as `table` if you have it."""
     table = summary(trace) if table is None else table
-    statistics, findings = trace["sample_stats"], []
-    if missing := trace.attrs.get("missing_outcomes"):
-        findings.append(f"Missing outcomes were left out: {missing:,} in all.")
-    for name, advice in ("diverging", divergence_advice), ("reached_max_treedepth", depth_advice):
-        if count := int(statistics[name].sum()):
-            findings.append(advice(count, statistics[name].size))
-    varying = table[table["sd"] != 0]
-    mixed_badly = varying["r_hat"][varying["r_hat"] > MAX_R_HAT].sort_values(ascending=False)
-    if len(mixed_badly):
+    diverging, too_deep = (trace["sample_stats"][name] for name in ("diverging", "reached_max_treedepth"))
+    counts = Counts(
+        trace["posterior"].sizes["chain"],
+        diverging.size,
+        int(diverging.sum()),
+        int(too_deep.sum()),
+        trace.attrs.get("missing_outcomes", 0),
+    )
+    return findings_from(counts, list(table.index), {name: table[name].to_numpy() for name in table.columns})
+
+
+class Counts(NamedTuple):
+    chains: int
+    transitions: int
+    divergences: int
+    too_deep: int
+    missing: int
+
+
+def findings_from(counts: Counts, labels: Sequence[str], columns: Mapping[str, NDArray[Any]]) -> list[str]:
+    """`diagnose`, from the rows' labels and the columns of a summary."""
+    findings = [f"Missing outcomes were left out: {counts.missing:,} in all."] if counts.missing else []
+    for count, advice in (counts.divergences, divergence_advice), (counts.too_deep, depth_advice):
+        findings += [advice(count, counts.transitions)] if count else []
+    varies, r_hat = columns["sd"] != 0, columns["r_hat"]
+    if (mixed_badly := varies & (r_hat > MAX_R_HAT)).any():
         findings.append(
-            f"The chains disagree: R-hat is above {MAX_R_HAT} for {_listing(mixed_badly, '.3f')}. Take more draws. If "
-            "that does not help, the posterior has several modes, or the data and priors do not pin these down."
+            f"The chains disagree: R-hat is above {MAX_R_HAT} for {_listing(labels, r_hat, mixed_badly, -1, '.3f')}. "
+            "Take more draws. If that does not help, the posterior has several modes, or the data and priors do not "
+            "pin these down."
         )
-    ess = varying[["ess_bulk", "ess_tail"]].min(axis="columns").fillna(0)
-    if len(few := ess[ess < MIN_ESS].sort_values()):
+    ess = np.fmax(np.fmin(columns["ess_bulk"], columns["ess_tail"]), 0)
+    if (few := varies & (ess < MIN_ESS)).any():
         findings.append(
-            f"Estimates are rough: the effective sample size is below {MIN_ESS} for {_listing(few, '.0f')}. Take "
-            "more draws."
+            f"Estimates are rough: the effective sample size is below {MIN_ESS} for "
+            f"{_listing(labels, ess, few, 1, '.0f')}. Take more draws."
         )
-    if trace["posterior"].sizes["chain"] == 1:
+    if counts.chains == 1:
         findings.append("With one chain there is no R-hat, so nothing shows whether it found the whole posterior.")
     return findings
 
 
-def _listing(values: pd.Series[float], form: str) -> str:
-    shown = ", ".join(f"{name} ({value:{form}})" for name, value in values.head(NAMED).items())
-    return shown + (f" and {len(values) - NAMED:,} more" if len(values) > NAMED else "")
+def _listing(labels: Sequence[str], values: NDArray[Any], chosen: NDArray[Any], direction: int, form: str) -> str:
+    rows = np.flatnonzero(chosen)[np.argsort(direction * values[chosen], kind="stable")]
+    shown = ", ".join(f"{labels[row]} ({values[row]:{form}})" for row in rows[:NAMED])
+    return shown + (f" and {len(rows) - NAMED:,} more" if len(rows) > NAMED else "")
