@@ -28,7 +28,7 @@ def apply(operation: str, *items: Operand) -> Node:
     return result if result.shape == shape else broadcast(result, shape, ())
 
 
-def _rewritten(operation: str, first: Node, second: Node | None = None, third: Node | None = None) -> Node | None:
+def _rewritten(operation: str, first: Node, second: Node | None = None, *rest: Node) -> Node | None:
     if second is None:
         if operation == "log" and first.is_a("exp"):
             return first.operands[0]
@@ -46,7 +46,7 @@ def _rewritten(operation: str, first: Node, second: Node | None = None, third: N
             # The derivatives need the reciprocal too, and it is often known, or the same for every element.
             return first * (1.0 / second)
         case "where" if first.is_known and not first.shape:
-            return second if first.value else third
+            return second if first.value else rest[0]
     return None
 
 

@@ -16,7 +16,7 @@ from filbert.kernel.frontend import kernel
 from filbert.kernel.language import cast, parallel, select, type_of
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Array
-from filbert.shaders import elementary, incomplete, special
+from filbert.shaders import elementary, incomplete, special, tails
 
 # A rule takes the result and the operands, and gives the derivative in one operand.
 type Rule = Callable[..., Operand]
@@ -160,6 +160,16 @@ OPERATIONS: dict[str, Operation] = {
         lambda x: incomplete.scaled_bessel(x)[0], (lambda y, x: x.apply("scaled_bessel_slope"),), cost=8 * SERIES
     ),
     "scaled_bessel_slope": Operation(lambda x: incomplete.scaled_bessel(x)[1], (None,), cost=8 * SERIES, partial=True),
+    # For z ≤ 0. Its derivatives are those of the skew normal's CDF.
+    "skew_integral": Operation(
+        tails.skew_integral,
+        (
+            lambda y, z, a: z * (1.0 + a * a) + (-y).apply("exp") / (a * z).apply("normal_log_cdf_slope"),
+            lambda y, z, a: z * z * a - (-y).apply("exp") / (1.0 + a * a),
+        ),
+        cost=200 * SERIES,
+    ),
+    **_with_partials("beta_binomial_sum", tails.beta_binomial_sum, 4),
     **_with_partials("beta_fraction", incomplete.beta_fraction, 3),
     **_with_partials("gamma_series", incomplete.gamma_series, 2),
     **_with_partials("gamma_fraction", incomplete.gamma_fraction, 2),

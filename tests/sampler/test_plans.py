@@ -93,9 +93,16 @@ def test_a_team_of_threads_gives_the_draws_of_one_thread(monkeypatch):
         device = CpuDevice(threads)
         monkeypatch.setattr(planning, "cpu_device", lambda device=device: device)
         results.append(
-            sample(CROSSED.replace("Normal(a", "StudentT(5, a"), data, device="cpu", precision="f64", chains=2, tune=10, draws=10, max_tree_depth=4)[
-                "posterior"
-            ]["a"]
+            sample(
+                CROSSED.replace("Normal(a", "StudentT(5, a"),
+                data,
+                device="cpu",
+                precision="f64",
+                chains=2,
+                tune=10,
+                draws=10,
+                max_tree_depth=4,
+            )["posterior"]["a"]
         )
     np.testing.assert_array_equal(results[1:], results[:1] * 2)
 
