@@ -38,6 +38,7 @@ class Job:
     """What all chains of a run share. `draws` and `statistics` have a row for each kept draw."""
 
     chains: int  # of each item
+    dimension: int  # of a kept draw, which has no padding
     kept_warmup: int
     thin: int
     max_depth: int
@@ -94,7 +95,7 @@ class Chain(State):
         if not self.is_moving:
             self.is_moving = True
             if self.has_started:
-                self.tree.begin(self.stream(job, self.draw), self.step_size.value, self.orders.hmc_steps > 0)
+                self.tree.begin(self.stream(job, self.draw), self.step_size.at(self.draw), self.orders.hmc_steps > 0)
             else:
                 self.propose_start(self.stream(job, self.attempts))
 
@@ -191,8 +192,8 @@ class Chain(State):
     @kernel
     def record(self, job: Job, row: int, too_deep: bool, geometry: Geometry, has_groups: bool) -> None:
         tree, path, width = self.tree, self.tree.trajectory, self.initial.size
-        position, log_density = job.draws.row(row, width), tree.draw.log_density
-        for i in parallel(width):
+        position, log_density = job.draws.row(row, job.dimension), tree.draw.log_density
+        for i in parallel(job.dimension):
             position[i] = tree.draw.position[i]
         if has_groups:
             log_density -= geometry.centring.expand(path.groups, position, temporary(width), temporary(width))

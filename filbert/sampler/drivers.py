@@ -44,9 +44,12 @@ class Driver(ABC):
         self.state = StateBuffers(Chain, ensemble.width, *self.resident(STATE, device, real, self.count, is_lane))
         spans = device.allocate(real, self.count, SPAN_VECTORS * settings.max_tree_depth * ensemble.width)
         self.spans, rows = replace(spans, interleaved=is_lane), sum(settings.kept_rows)
-        self.outputs = [device.allocate(real, self.count, rows * width) for width in (ensemble.width, len(STATISTICS))]
+        self.outputs = [
+            device.allocate(real, self.count, rows * width) for width in (ensemble.dimension, len(STATISTICS))
+        ]
         job = {
             "chains": ensemble.chains,
+            "dimension": ensemble.dimension,
             "kept_warmup": settings.kept_rows[0],
             "thin": settings.thin,
             "max_depth": settings.max_tree_depth,
@@ -98,7 +101,7 @@ class Driver(ABC):
     def results(self) -> list[NDArray[Any]]:
         """The positions and the statistics, by item, chain and row. Rows that no chain reached are undefined."""
         ensemble, arrays = self.ensemble, self.spans.device.read(self.outputs)
-        shapes = ((len(ensemble.shapes), ensemble.chains, -1, width) for width in (ensemble.width, len(STATISTICS)))
+        shapes = ((len(ensemble.shapes), ensemble.chains, -1, width) for width in (ensemble.dimension, len(STATISTICS)))
         return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
 
     def saved(self, rows: int) -> dict[str, NDArray[Any]]:

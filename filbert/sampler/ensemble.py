@@ -1,5 +1,6 @@
 """The host's copy of all that the chains of some items know. A single run has one item."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from filbert.shaders.philox import Key
 
 # The draws that the chains of an item note in one window.
 WINDOW_POINTS, MIN_WINDOW_ROWS, MAX_WINDOW_ELEMENTS = 256, 4, 2**24
+# Vectors of whole cache lines need no masks, and no load spans two lines.
+ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,21 @@ def window_rows(chains: int, dimension: int) -> int:
     return max(min(WINDOW_POINTS, MAX_WINDOW_ELEMENTS // (2 * dimension)) // chains, MIN_WINDOW_ROWS)
 
 
+def _aligned_zeros(*shape: int) -> Reals:
+    array = cpu_device().allocate(Type.F64, 1, math.prod(shape)).array.reshape(shape)
+    array.fill(0)
+    return array
+
+
 class Ensemble:
-    """Arrays are by item, and then by chain. Vectors are padded to the `width` of the largest item."""
+    """Arrays are by item, and then by chain. Vectors are padded to a `width` that holds the largest item."""
 
     def __init__(
         self, items: Sequence[Item], costs: Sequence[tuple[float, float]], settings: Settings, real: Type
     ) -> None:
         count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
-        self.chains, self.width = settings.chains, max(shape.dimension for shape in self.shapes)
+        self.chains, self.dimension = settings.chains, max(shape.dimension for shape in self.shapes)
+        self.width = -(-self.dimension // ALIGNMENT) * ALIGNMENT
         self.window_rows, self.costs = window_rows(self.chains, self.width), np.array(costs)
         self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
         self._fields: dict[str, NDArray[Any]] = {}
@@ -57,7 +67,7 @@ class Ensemble:
         room = max(len(shape.groups) for shape in self.shapes)
         self.window = np.zeros((count, self.chains, self.window_rows, 2 * self.width + len(NOTES)), real.dtype)
         self.jumps = np.zeros((count, self.chains, settings.max_tree_depth, 2 * self.width + 1), real.dtype)
-        self.directions, self.stretches = np.zeros((count, rank, self.width)), np.zeros((count, rank))
+        self.directions, self.stretches = _aligned_zeros(count, rank, self.width), np.zeros((count, rank))
         self.groups = np.zeros((count, room, GROUP_LENGTH), np.int32)
         self.loadings = np.zeros((count, LOADINGS * (room > 0), self.width))
         self.windows = np.zeros((count, 3), np.int32)  # the current one's number, rows and draws

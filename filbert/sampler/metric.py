@@ -79,8 +79,7 @@ def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) ->
     (items, chains, rows, dimension), xx, gg = x.shape, squares(x), squares(g)
     own = own_scales(xx, gg, old.scales)
     rough = np.exp(np.log(own).sum(axis=1, keepdims=True) / chains)
-    # Every chain counts alike, though one that is still far away has far larger steps and gradients.
-    x_weights, g_weights = (_inverse(sums.sum(axis=2, keepdims=True)) for sums in (xx / rough**2, gg * rough**2))
+    x_weights, g_weights = _weights((xx / rough**2).sum(axis=2, keepdims=True), (gg * rough**2).sum(axis=2, keepdims=True))
     shared = own_scales(x_weights.mT @ xx, g_weights.mT @ gg, rough)
     directions, stretches = np.zeros_like(old.directions), np.zeros_like(old.stretches)
     blocks = np.zeros((items, 1), np.int32)
@@ -96,8 +95,17 @@ def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) ->
     return Metric(np.where(shares[..., None], shared, own), blocks * shares, directions, stretches), shares
 
 
-def _inverse(sums: Reals) -> Reals:
-    return np.where((sums > 1e-300) & (sums < np.inf), 1 / sums, 0.0)
+def _weights(x_sums: Reals, g_sums: Reals) -> tuple[Reals, Reals]:
+    """Every chain counts alike, though one that is still far away has far larger moves and gradients.
+
+    Its two weights differ only if it also sees another curvature, because the fit is exact only where they are equal.
+    """
+    x_logs, g_logs = np.log(x_sums), np.log(g_sums)
+    is_usable = np.isfinite(x_logs + g_logs)
+    sizes, tilts = np.where(is_usable, (x_logs + g_logs) / 2, np.inf), np.where(is_usable, (x_logs - g_logs) / 2, 0)
+    tilts -= tilts.sum(axis=1, keepdims=True) / tilts.shape[1]
+    tilts -= np.minimum(np.maximum(tilts, -1), 1)
+    return np.exp(-sizes - tilts), np.exp(-sizes + tilts)
 
 
 def _spectrum(x: Reals, g: Reals, rank: int) -> tuple[Reals, Reals, Reals]:
@@ -114,7 +122,7 @@ def _spectrum(x: Reals, g: Reals, rank: int) -> tuple[Reals, Reals, Reals]:
         for _ in range(POWER_ITERATIONS):
             basis = np.linalg.qr(residuals.mT @ (residuals @ basis)).Q
         total, found, size = (np.einsum("ink,ink->i", part, part) for part in (residuals, residuals @ basis, x))
-        hidden += (total - found) * _inverse(size) * x.shape[2] / (x.shape[1] - rank)
+        hidden += (total - found) / (size + 1e-300) * x.shape[2] / (x.shape[1] - rank)
         x, g = x @ basis, g @ basis
     a, b = x.mT @ x, g.mT @ g
     ridge = (RIDGE * np.einsum("ikk->i", a + b) + 1e-150)[:, None, None] * np.eye(rank)

@@ -15,7 +15,7 @@ from filbert.sampler.metric import Reals
 
 # A limit is a risk in tails that warm-up did not visit, and gives fewer effective draws. So it must gain this much
 # for each step, and keep this share of the effective draws.
-MIN_GAIN, MIN_SHARE = 1.3, 0.4
+MIN_GAIN, MIN_SHARE = 1.45, 0.4
 # Where draws are far from independent, one jump says less about many, and the gain must be plain.
 MIXING, PLAIN_GAIN = 0.25, 2.5
 MIN_POINTS = 64
@@ -33,6 +33,7 @@ def best_depths(jumps: Reals, offsets: Reals, overheads: Reals, settings: Settin
     # The least of many squares would be mostly noise.
     moved = np.minimum(firsts.min(axis=2), seconds.mean(axis=2))
     effective = np.nan_to_num(moved / (2 - moved))
+    effective = np.minimum(effective, effective[:, -1:])
     rates = effective / (jumps[..., -1] + overheads[:, None])
     if settings.method == "hmc":
         return np.asarray(rates.argmax(axis=1) + 1)

@@ -26,11 +26,15 @@ LAST_WINDOW, LAST_SHARE = 25, 0.1
 # The first windows are far from the posterior and have a poor metric, so deep trees would be wasted.
 EARLY_DEPTHS = 4, 5, 6, 7
 # Windows count from 0.
-LOW_RANK_FROM, CENTRING_FROM, JUDGED_FROM = 1, 2, 4
+LOW_RANK_FROM, CENTRING_FROM, JUDGED_FROM, HARD_FROM = 1, 2, 4, 6
+# A posterior that its metric leaves further from normal than this gets more windows, to find its divergences.
+MAX_MISFIT = 2.0
+# Beyond this its curvature varies so much that it is given smaller steps, though none has diverged yet.
+RISKY_MISFIT = 3.0
 # Chains agree if, for every parameter, the means of their halves vary by less than this share of its variance.
 MAX_DISAGREEMENT = 0.35
 # Where more draws than this diverge, the target's distance from 1 is halved, up to the limit.
-MAX_DIVERGING, MAX_RAISED_TARGET = 0.005, 0.95
+MAX_DIVERGING, MAX_RAISED_TARGET = 0.002, 0.95
 # A chain is restarted beside the best if the log of its mode's mass is less by this, and a half for each parameter.
 NEGLIGIBLE_MASS = 15.0
 
@@ -106,7 +110,12 @@ class Warmup:
     def _adapt(self, window: "_Window", number: int, draw: int) -> None:
         items, settled = window.items, np.zeros(len(window.items), bool)
         if number >= JUDGED_FROM:
-            unsettled = window.restart_strays() | window.raise_target()
+            strays, misfits, is_late = window.restart_strays(), window.misfits(), number >= HARD_FROM
+            # An early window may owe one divergence to a step size that had not settled.
+            diverged = window.notes["diverged"].reshape(len(items), -1)
+            is_risky = diverged.sum(axis=1) > (not is_late) + MAX_DIVERGING * diverged.shape[1]
+            raised = window.raise_target(is_risky | ((misfits > RISKY_MISFIT) & (number >= HARD_FROM - 1) & ~strays))
+            unsettled = strays | raised | ((misfits > MAX_MISFIT) & (not is_late))
             settled = ~unsettled & window.chains_agree() & (self.settings.tune is None)
         window.refit(number >= LOW_RANK_FROM, number >= CENTRING_FROM)
         self._order(items, number + 1, draw, self.ends[number + 1])
@@ -126,6 +135,8 @@ class Warmup:
         shares = self.ensemble.shares[items]
         typical = np.exp((np.log(sizes[items]) * shares).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True))
         sizes[items] = np.where(shares, typical, sizes[items])
+        targets = self.ensemble.field("step_size.target")[items]
+        self.ensemble.field("step_size.is_careful")[items] = targets > self.settings.target_accept + 1e-6
         self._release(items, tune)
         if not self.settings.steps:
             self._set_lengths(window)
@@ -191,13 +202,19 @@ class _Window:
         sizes[item, chain] = sizes[item, source]
         self.ensemble.restarts[item] += 1
 
-    def raise_target(self) -> NDArray[np.bool_]:
+    def raise_target(self, wanted: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Divergences bias the draws, and smaller steps often end them. It says which items now aim higher."""
-        targets, diverged = self.ensemble.field("step_size.target"), self.notes["diverged"]
+        targets = self.ensemble.field("step_size.target")
         old = targets[self.items, 0]
-        raised = (diverged.sum(axis=(1, 2)) > 1 + MAX_DIVERGING * diverged[0].size) & (old < MAX_RAISED_TARGET - 1e-6)
+        raised = wanted & (old < MAX_RAISED_TARGET - 1e-6)
         targets[self.items[raised]] = np.minimum((1 + old[raised, None]) / 2, MAX_RAISED_TARGET)
         return np.asarray(raised)
+
+    def misfits(self) -> Reals:
+        """The mean variance of the draws times that of the gradients, under the metric: 1 for a normal that it fits."""
+        x, g = self.metric.white_positions(deviations(self.sampled.positions)), deviations(self.white_gradients)
+        count = x.shape[1] * (x.shape[2] - 1) * self.size
+        return np.asarray(squares(x).sum(axis=(1, 2)) * squares(g).sum(axis=(1, 2)) / count**2)
 
     def chains_agree(self) -> NDArray[np.bool_]:
         values = np.concatenate([self.points.positions, self.points.log_densities[..., None]], axis=3)

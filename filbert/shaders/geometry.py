@@ -73,11 +73,11 @@ class Centring:
     loadings: Array[float]
 
     @kernel
-    def _group(self, number: int, position: Vector) -> "_Group":
+    def _group(self, number: int, position: Vector, width: int) -> "_Group":
         item = chain_index() // self.chains
         entries = self.groups.row(item * self.room + number, GROUP_LENGTH)
         start, size = entries[START], entries[SIZE]
-        rows = [self.loadings.row(item * LOADINGS + row, position.size) for row in unrolled(LOADINGS)]
+        rows = [self.loadings.row(item * LOADINGS + row, width) for row in unrolled(LOADINGS)]
         places, rate = [entries[SCALE + k] for k in unrolled(1 + PARENTS)], rows[RATE][start]
         scale, *parents = [position[place] for place in places]
         rows = [row.part(start, size) for row in rows]
@@ -88,7 +88,7 @@ class Centring:
         """Turn the first `count` groups into the model's coordinates, and give the log Jacobian."""
         log_jacobian = 0.0
         for number in range(count):
-            group = self._group(number, position)
+            group = self._group(number, position, saved.size)
             for i in parallel(group.size):
                 q, given = group.rows[KNEE][i] * group.scale, group.of(position)[i]
                 root = 1.0 / sqrt(1.0 + q * q)
@@ -102,7 +102,7 @@ class Centring:
     def pull_back(self, count: int, position: Vector, gradient: Vector, saved: Vector, roots: Vector) -> None:
         """Undo `expand`, and turn the model's gradient into that in the sampler's coordinates."""
         for number in range(count):
-            group, sums = self._group(number, position), _sums(1 + PARENTS)
+            group, sums = self._group(number, position, saved.size), _sums(1 + PARENTS)
             for i in parallel(group.size):
                 root, slope, given = group.of(roots)[i], group.of(gradient)[i], group.of(saved)[i]
                 other_root = group.rows[KNEE][i] * group.scale * root
