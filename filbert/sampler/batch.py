@@ -47,12 +47,12 @@ def sample_many(
     seed: int,
     plan: Plan,
     deadline: float = math.inf,
-    poll: Callable[[], object] = lambda: None,
+    poll: Callable[[Engine], object] = lambda engine: None,
 ) -> list[Run | FilbertError]:
     """A run or an error for each item, whose random numbers depend only on the seed and the text of its key.
 
     `deadline` is the seconds that an item may take, counting its own share of each dispatch. `poll` is called
-    between dispatches, and may raise to end the batch.
+    between dispatches, and may fail items, or raise to end the batch.
     """
     results: dict[int, Run | FilbertError] = {}
     together: dict[Hashable, dict[int, Item]] = defaultdict(dict)
@@ -68,8 +68,7 @@ def sample_many(
                 traits = graph.signature, (bound.dimension // 64).bit_length(), group_width(graph)
                 first = Item(bound, Workload.of(bound, settings.chains), *find_groups(bound), 0)
                 known[id(graph.axes)] = kinds.setdefault(traits, len(kinds)), first
-            if settings.init:
-                initial_positions(bound, settings.init)
+            initial_positions(bound, settings.init)
         except FilbertError as error:
             results[number] = error
             continue
@@ -84,7 +83,7 @@ def sample_many(
 
 
 def _sample(
-    items: list[Item], settings: Settings, seed: int, plan: Plan, deadline: float, poll: Callable[[], object]
+    items: list[Item], settings: Settings, seed: int, plan: Plan, deadline: float, poll: Callable[[Engine], object]
 ) -> list[Run | FilbertError]:
     largest = max((item.work for item in items), key=lambda work: work.dimension)
     everything = settings.model_copy(update={"chains": len(items) * settings.chains})
@@ -98,8 +97,8 @@ def _sample(
     graphs = [item.bound.density_graph for item in items]
     engine = Engine(items, Graphs(graphs, None if plan.schedule == "grid" else settings.chains), settings, plan)
     while engine.running.any():
-        poll()
         engine.advance()
+        poll(engine)
         for late in np.flatnonzero(engine.running & (engine.seconds > deadline)).tolist():
             engine.fail(late, DeadlineError(f"Sampling did not end within the deadline of {deadline:g} s."))
     return engine.results(seed)

@@ -20,7 +20,7 @@ from filbert.shaders.geometry import FIRST_SLOPE, KNEE, LOADINGS, MEAN, OFFSET, 
 MAX_GROUPS, MAX_PROBED = 32, 16
 LOG_KNEES = np.linspace(-3, 3, 13)  # of q, where the scale is typical
 # In the log of a variance, for each element. Less than this is within the reach of the metric.
-MIN_GAIN = 0.05
+MIN_GAIN = 0.02
 # Far below zero, every transform of a positive parameter is an exponential.
 FAR = -10.0
 

@@ -71,7 +71,6 @@ class Ensemble:
         self.groups = np.zeros((count, room, GROUP_LENGTH), np.int32)
         self.loadings = np.zeros((count, LOADINGS * (room > 0), self.width))
         self.windows = np.zeros((count, 3), np.int32)  # the current one's number, rows and draws
-        self.shares = np.zeros((count, self.chains), bool)  # the metric of its item
         self.restarts = np.zeros(count, np.int32)
         keys = [Key.from_seed(item.seed) for item in items]
         self.field("orders.key_low").T[:] = [key.low for key in keys]
@@ -79,8 +78,7 @@ class Ensemble:
         is_real = np.arange(self.width) < np.array([shape.dimension for shape in self.shapes])[:, None, None]
         self.field("tree.trajectory.scales")[:], self.field("initial")[:] = is_real, np.where(is_real, np.nan, 0)
         for number, item in enumerate(items):
-            if settings.init:
-                self.field("initial")[number, :, : item.bound.dimension] = initial_positions(item.bound, settings.init)
+            self.field("initial")[number, :, : item.bound.dimension] = initial_positions(item.bound, settings.init)
             for place, (start, _, is_centred, scale, parents) in enumerate(item.groups):
                 self.groups[number, place] = start, 0, is_centred, scale, *parents
             if item.groups:
@@ -93,7 +91,7 @@ class Ensemble:
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
         """All that changes during a run."""
-        names = "window", "jumps", "directions", "stretches", "groups", "loadings", "windows", "shares", "restarts"
+        names = "window", "jumps", "directions", "stretches", "groups", "loadings", "windows", "restarts"
         parts = zip(("integers", "reals", "vectors"), self.state.buffers, strict=True)
         return {name: getattr(self, name) for name in names} | {name: buffer.array for name, buffer in parts}
 

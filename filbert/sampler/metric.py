@@ -71,8 +71,8 @@ def own_scales(x_squares: Reals, g_squares: Reals, otherwise: Reals) -> Reals:
     return np.where((scales > 1 / SCALE_LIMIT) & (scales < SCALE_LIMIT), scales, otherwise)
 
 
-def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) -> tuple[Metric, NDArray[np.bool_]]:
-    """The metric for these deviations, and which chains share it.
+def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) -> Metric:
+    """The metric for these deviations.
 
     It has at most `rank` directions. A block of them makes an item's steps dearer by the share `block_cost`.
     """
@@ -92,7 +92,7 @@ def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) ->
     metric = Metric(shared, blocks, directions, stretches)
     misfit = squares(metric.white_positions(x)).sum(axis=2) * squares(metric.white_gradients(g)).sum(axis=2)
     shares = misfit <= OWN_ADVANTAGE * np.sqrt(xx * gg).sum(axis=2) ** 2
-    return Metric(np.where(shares[..., None], shared, own), blocks * shares, directions, stretches), shares
+    return Metric(np.where(shares[..., None], shared, own), blocks * shares, directions, stretches)
 
 
 def _weights(x_sums: Reals, g_sums: Reals) -> tuple[Reals, Reals]:

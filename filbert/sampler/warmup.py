@@ -37,6 +37,7 @@ MAX_DISAGREEMENT = 0.35
 MAX_DIVERGING, MAX_RAISED_TARGET = 0.002, 0.95
 # A chain is restarted beside the best if the log of its mode's mass is less by this, and a half for each parameter.
 NEGLIGIBLE_MASS = 15.0
+STEP_SIZE_SPREAD = 2.5
 
 
 @dataclass(frozen=True)
@@ -132,9 +133,11 @@ class Warmup:
 
     def _finish(self, window: "_Window", tune: int) -> None:
         items, sizes = window.items, self.ensemble.field("step_size.value")
-        shares = self.ensemble.shares[items]
-        typical = np.exp((np.log(sizes[items]) * shares).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True))
-        sizes[items] = np.where(shares, typical, sizes[items])
+        # Step sizes that differ by chance are averaged. One that is far from the rest belongs to another mode.
+        logs = np.log(sizes[items])
+        alike = np.abs(logs - np.sort(logs)[:, [logs.shape[1] // 2]]) < np.log(STEP_SIZE_SPREAD)
+        typical = (logs * alike).sum(axis=1, keepdims=True) / alike.sum(axis=1, keepdims=True)
+        sizes[items] = np.exp(np.where(alike, typical, logs))
         targets = self.ensemble.field("step_size.target")[items]
         self.ensemble.field("step_size.is_careful")[items] = targets > self.settings.target_accept + 1e-6
         self._release(items, tune)
@@ -232,7 +235,7 @@ class _Window:
             ensemble.set_hierarchy(items, hierarchy)
         x, g = deviations(self.sampled.positions), deviations(self.sampled.gradients)
         rank = may_be_low_rank * room_for_directions(size)
-        self.metric, ensemble.shares[items] = fit_metric(x, g, self.metric, rank, ensemble.costs[items, 0])
+        self.metric = fit_metric(x, g, self.metric, rank, ensemble.costs[items, 0])
         white = self.metric.white_gradients(self.sampled.gradients)
         # The largest gradients limit the step size, so their change predicts its change.
         ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(deviations(white)).sum(axis=2))

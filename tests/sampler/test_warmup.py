@@ -29,8 +29,7 @@ def fitted_covariance(covariance, rows, block_cost=0.0):
     x = deviations(random.uniform(size=(1, 4, rows, size)) @ np.linalg.cholesky(covariance).T)
     rank = room_for_directions(size)
     old = Metric(np.ones((1, 4, size)), np.zeros((1, 4), int), np.zeros((1, rank, size)), np.zeros((1, rank)))
-    metric, shares = fit_metric(x, -x @ np.linalg.inv(covariance), old, rank, np.array([block_cost]))
-    assert shares.all()
+    metric = fit_metric(x, -x @ np.linalg.inv(covariance), old, rank, np.array([block_cost]))
     factor = metric.white_gradients(np.eye(size)[None, None].repeat(4, axis=1))[0, 0]
     return factor @ factor.T, metric
 
@@ -88,7 +87,7 @@ def schools_tau_cdf(sigma):
 def test_a_funnel_is_sampled_to_its_neck_however_the_model_is_written(device, model, shrink):
     data = SCHOOLS | {"sigma": shrink * SCHOOLS["sigma"]}
     trace = sample(model, data, device=device.info.id, draws=1500 if device.info.kind == "software" else 20_000)
-    assert trace.attrs["recentred"] == 8 or (model, shrink) == (NON_CENTRED, 1), "which may need no change"
+    assert trace.attrs["recentred"] == 8
     assert trace["sample_stats"]["diverging"].mean() < 0.003
     assert_quantiles(trace["posterior"]["tau"], schools_tau_cdf(data["sigma"]), (0.02, 0.1, 0.5, 0.9))
     values = {name: trace["posterior"][name][2, -1].to_numpy() for name in Model(model).parameters}
