@@ -28,6 +28,7 @@ from filbert.kernel.schedules import team
 from filbert.kernel.schedules.simd import ASSIST, MAIN, Simd
 
 CACHE_LINE = 64
+CHECKED_BYTES = 2**27
 THREADS = "cpu_threads"  # an argument that limits them, for work too short to wake them all
 
 
@@ -64,6 +65,9 @@ class CpuDevice(Device):
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:
         size = rows * length * type.bytes
         try:
+            # The system would promise the memory, and end the process once it is used.
+            if size > CHECKED_BYTES and size > psutil.virtual_memory().available:
+                raise MemoryError
             memory = np.empty(size + 2 * CACHE_LINE, np.uint8)
         except (MemoryError, ValueError):
             raise DeviceError(f"There is not enough memory for a buffer of {size:,} bytes.") from None

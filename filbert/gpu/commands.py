@@ -90,10 +90,14 @@ class Queue:
 
     def flush(self) -> None:
         if commands := self._backlog:
-            commands.end()
-            self._backlog = None
-            commands.submit()
-            self._running.append(commands)
+            try:
+                self._backlog = None
+                commands.end()
+                commands.submit()
+                self._running.append(commands)
+            except BaseException:
+                self.closed = True  # because tensors may have missed their work
+                raise
 
     def finish(self) -> None:
         """Wait for all enqueued work."""

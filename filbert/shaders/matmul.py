@@ -119,8 +119,8 @@ def multiply(
     type, (height, breadth) = TYPES[dtype], tile.shape
     rows, columns = argument("left_lines"), argument("right_lines")
     down, across = (rows + height - 1) // height, (columns + breadth - 1) // breadth
-    top, edge = workgroup_index() % down * height, workgroup_index() // down % across * breadth
-    matrix = workgroup_index() // down // across
+    number = argument("first_workgroup") + workgroup_index()
+    top, edge, matrix = number % down * height, number // down % across * breadth, number // down // across
     left = _Panel("left", factors[0], tile, type, matrix // parts, top, is_left=True)
     right = _Panel("right", factors[1], tile, type, matrix // parts, edge, is_left=False)
     first = matrix % parts * span

@@ -127,8 +127,10 @@ def store_values(sweep: Sweep, rows: int, columns: int, parts: int, span: int) -
 @kernel
 def reduce_columns(sweep: Sweep, reducer: Reducer, rows: int, columns: int, parts: int, span: int) -> None:
     """Give a state for each row, and each of its `parts` of `span` columns."""
-    tiling, part = sweep.tiling, workgroup_index() % parts
-    (row, own), tile = tiling.place(workgroup_index() // parts), tiling.columns * tiling.unroll
+    tiling, blocks = sweep.tiling, (rows + sweep.tiling.down - 1) // sweep.tiling.down
+    # Rows that lie between each other in memory take their turns together.
+    part, tile = workgroup_index() // blocks, tiling.columns * tiling.unroll
+    row, own = tiling.place(workgroup_index() % blocks)
     starts, total = sweep.starts(min(row, rows - 1)), Registers(sweep.identity(), sweep.type)
     for step in range((min(span, columns - part * span) + tile - 1) // tile):
         places = [part * span + step * tile + own + number * tiling.columns for number in unrolled(tiling.unroll)]

@@ -66,19 +66,22 @@ class Formula(NamedTuple):
         return sum(TABLE[name].cost if name in TABLE else 3 * (name == INPUT) for name, _, _ in self.steps)
 
     def __call__(self, *elements: Any) -> Any:
-        values: list[Any] = []
+        # A product is never fused with a sum, so an expression has one value in every sweep that it is part of.
+        builder, values = current(), list[Any]()
+        outer, builder.exact = builder.exact, True
         for name, type, operands in self.steps:
             if name == INPUT:
                 value = elements[operands[0]]
             elif name == NUMBER:
                 value = argument(f"number{operands[0]}", stored_type(type))
             else:
-                value = operation_code(name, type, *(values[at] for at in operands))
+                value = _code(name, type, *(values[at] for at in operands))
             values.append(cast(value, type))
+        builder.exact = outer
         return values[-1]
 
 
-def operation_code(name: str, type: Type, *operands: Any) -> Any:
+def _code(name: str, type: Type, *operands: Any) -> Any:
     types = [type, *map(type_of, operands)]
     current().real = next((item for item in types if item.is_float), Type.F32)
     if name in WRAPPING and not type.is_float:

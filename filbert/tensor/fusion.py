@@ -106,10 +106,15 @@ class Planner:
         run = run if is_packed and not (is_stored and rows and columns[0] % run) else 1
         return Tiling(width, width, run, items // run, masks=False)
 
-    def narrowed(self, tiling: Tiling, columns: Axis, share: int) -> Tiling:
-        """With only so many lanes in a row that each has about `share` runs."""
-        runs = -(-columns[0] // tiling.run)
-        across = min(power_of_four(-(-runs // (1 if self.lanes.is_cpu else share))), tiling.width)
+    def shaped(self, tiling: Tiling, rows: Sequence[Axis], columns: Axis, steps: int) -> Tiling:
+        """With only so many lanes in a row that a GPU's have about `steps` steps each."""
+        if not rows:
+            return tiling
+        runs, is_gpu = -(-columns[0] // tiling.run), not self.lanes.is_cpu
+        across = min(power_of_four(-(-runs // (steps * tiling.unroll if is_gpu else 1))), tiling.width)
+        if is_gpu and any(0 < abs(down) < abs(by) for down, by in zip(rows[-1][1], columns[1], strict=True)):
+            # An input is transposed, so the lanes in one column share its cache lines.
+            across = min(across, max(tiling.width // power_of_two(rows[-1][0]), 4))
         return replace(tiling, across=across, unroll=min(tiling.unroll, power_of_two(-(-runs // across))))
 
     def sweep(self, rows: Sequence[Axis], columns: Axis, tiling: Tiling, is_last: bool) -> tuple[Sweep, dict[str, int]]:
@@ -128,11 +133,7 @@ class Planner:
 
     def store(self, axes: Sequence[Axis]) -> Pass:
         *rows, columns = axes or [self.unit]
-        tiling = self.tiling(rows, columns, is_stored=True)
-        tiling = self.narrowed(tiling, columns, tiling.unroll) if rows else tiling
-        if rows and not self.lanes.is_cpu and max(map(abs, columns[1]), default=0) >= SHORT:
-            # A transposed input is read by the lanes that lie in one column.
-            tiling = replace(tiling, across=min(tiling.across, 4))
+        tiling = self.shaped(self.tiling(rows, columns, is_stored=True), rows, columns, steps=1)
         span = tiling.columns * tiling.unroll * (CPU_STEPS if self.lanes.is_cpu else 1)
         sweep, arguments = self.sweep(rows, columns, tiling, is_last=False)
         parts = -(-columns[0] // span)
@@ -163,8 +164,7 @@ class Planner:
         return [first, *later.reduce(joined(axes[at] for at in keeps), joined(rest))]
 
     def _reduce_columns(self, rows: list[Axis], columns: Axis, ends: bool) -> Pass:
-        tiling = self.tiling(rows, columns, is_stored=False)
-        tiling = self.narrowed(tiling, columns, 4 * tiling.unroll) if rows else tiling
+        tiling = self.shaped(self.tiling(rows, columns, is_stored=False), rows, columns, GPU_STEPS // 2)
         span = tiling.columns * tiling.unroll * (CPU_STEPS // 2 if self.lanes.is_cpu else GPU_STEPS)
         parts = max(-(-columns[0] // span), 1)
         sweep, arguments = self.sweep(rows, columns, tiling, ends and parts == 1)
@@ -174,7 +174,7 @@ class Planner:
 
     def _reduce_depth(self, rows: list[Axis], columns: Axis, depth: Axis, ends: bool) -> Pass:
         tiling = self.tiling([*rows, depth], columns, is_stored=True)
-        tiling = replace(tiling, across=self.narrowed(tiling, columns, 1).across)
+        tiling = replace(tiling, across=min(power_of_four(-(-columns[0] // tiling.run)), tiling.width))
         parts = max(-(-depth[0] // DEPTH_SPAN), 1)
         cut = parts, tuple(stride * DEPTH_SPAN * (parts > 1) for stride in depth[1])
         sweep, arguments = self.sweep([*rows, cut], columns, tiling, ends and parts == 1)

@@ -34,7 +34,7 @@ def _annotations(function: Callable[..., None]) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(CACHED)
+@functools.lru_cache(CACHED, typed=True)
 def _program(function: Callable[..., None], real: Type, /, **known: Hashable) -> tuple[ir.Program, set[str]]:
     """With the names of the arrays that it writes."""
     program = build_program(function, real, **known)

@@ -20,6 +20,7 @@ from filbert.tensor.views import broadcast_to
 THIN = 4
 # A workgroup sums between these depths, where a product is cut to give the device more of them.
 MIN_SPAN, MAX_SPAN = 256, 2**14
+DISPATCH_PRODUCTS = 2**32  # for each compute unit, which keeps a dispatch far from a GPU's watchdog
 
 
 def matmul(left: TensorLike, right: TensorLike) -> Tensor:
@@ -80,5 +81,8 @@ def _tiled(left: Tensor, right: Tensor) -> Tensor:
         arguments |= {name: source.buffer, f"{name}_start": source.start, f"{name}_lines": x.shape[1]}
         arguments |= dict(zip((f"{name}_batch", f"{name}_line", f"{name}_level"), source.strides, strict=True))
     program = lanes_program(multiply, tile.width, tile=tile, factors=tuple(factors), dtype=type.dtype)
-    device.enqueue(program, workgroups * parts, arguments)
+    units = device.info.compute_units / (1 if type.bytes == 4 or device.info.fast_f64 else 16)
+    most = math.ceil(units * DISPATCH_PRODUCTS / (span * math.prod(tile.shape)))
+    for first in range(0, workgroups * parts, most):
+        device.enqueue(program, min(most, workgroups * parts - first), arguments | {"first_workgroup": first})
     return result if parts == 1 else result.sum(1, result.dtype)

@@ -1,14 +1,19 @@
 """Making, viewing and moving tensors, and their errors."""
 
 import pickle
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import filbert.tensor as ft
 from filbert.core.errors import DeviceError, LimitError, TensorError
+from filbert.cpu.device import CpuDevice
+from filbert.cpu.jit import host_processor
+from filbert.kernel.emit.llvm import Target
 from tests.support.tensors import DTYPES, assert_same, scattered, values
 
 
@@ -190,6 +195,22 @@ def test_a_lack_of_memory_is_an_error_and_the_device_goes_on(vulkan):
         ft.ones(10**7, device=device).evaluate()
     assert float(ft.ones(10**7, device=device).sum()) == 10**7
     device.close()
+
+
+def test_the_cpu_refuses_more_than_its_free_memory(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: Mock(available=10**8, total=10**9))
+    with pytest.raises(DeviceError, match="not enough memory for a buffer of 800,000,000 bytes"):
+        ft.ones(10**8, device=CpuDevice()).evaluate()
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="It names an x86 processor.")
+def test_a_processor_with_narrow_vectors_and_no_masks_gives_the_same():
+    old = CpuDevice(processor=replace(host_processor(), name="nehalem", features="", target=Target(256, False)))
+    array = np.random.default_rng(0).integers(99, size=(21, 37))
+    x = ft.asarray(array, device=old)
+    assert_same(
+        ft.sort(x @ x.T - x.sum(1)).max(0) + x.sum(), np.sort(array @ array.T - array.sum(1)).max(0) + array.sum()
+    )
 
 
 def test_a_device_with_no_f64_runs_everything_in_f32(vulkan):

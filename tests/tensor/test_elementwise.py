@@ -1,4 +1,6 @@
 import itertools
+import weakref
+from dataclasses import replace
 
 import mpmath as mp
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import filbert.tensor as ft
-from filbert.tensor import elementwise
+from filbert.cpu.device import CpuDevice
 from tests.support.tensors import DTYPES, FLOATS, SPECIAL, assert_same, scattered, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -135,8 +137,21 @@ def test_an_endless_expression_runs_in_pieces(device, put):
 
 
 def test_an_expression_does_not_keep_many_large_inputs_alive():
-    large = ft.broadcast_to(ft.ones(1).evaluate(), 2**30)
-    assert elementwise._weight(large) > elementwise.MAX_WEIGHT * 8 * 2**30 // large.device.info.memory_bytes // 8
+    device, inputs = CpuDevice(), []
+    device.info, total = replace(device.info, memory_bytes=100_000), 0
+    for _ in range(30):
+        inputs.append(weakref.ref(array := np.ones(1000)))
+        total = total + ft.asarray(array, device=device, copy=False)
+        assert sum(item() is not None for item in inputs) <= 13
+    assert_same(total, np.full(1000, 30.0))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_fused_expression_rounds_each_step_as_numpy_does(put, dtype):
+    x, y, z = values(np.random.default_rng(0), (3, 500), dtype)
+    product = put(x) * put(y)
+    assert_same(product + z, x * y + z)
+    assert float((product - product.max()).max()) == 0
 
 
 def test_more_than_65535_workgroups(device):

@@ -25,7 +25,7 @@ def arguments(put, **changes):
     return {
         "function": square,
         "scale": 0.5,
-        "index": [2, 0],
+        "index": np.array([2, 0], np.int32),
         "x": put(np.ones((4, 3))),
         "total": put(np.ones(4)),
     } | changes
@@ -39,6 +39,13 @@ def test_a_kernel_runs_on_views_and_changes_no_argument(place, dtype):
     assert list(results) == ["total"]
     assert_same(results["total"], 1 + ((x[0] + 1) ** 2 + (x[2] + 1) ** 2) / 2)
     assert_same(total, np.ones(4, dtype))
+
+
+@pytest.mark.parametrize("count", [0, 31, 100_003])
+def test_one_long_loop_is_shared_by_the_whole_device(put, count):
+    index = np.random.default_rng(0).integers(3, size=count)
+    results = ft.run(weigh, **arguments(put, index=index.astype(np.int32), x=put([[1.0, 2, 3]]), total=[0.0]))
+    assert float(results["total"][0]) == ((index + 1) ** 2).sum() / 2
 
 
 def test_a_checked_run_names_an_index_out_of_range(device, put):

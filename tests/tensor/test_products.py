@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,14 @@ def test_the_large_tiles_keep_nan_and_infinity_in_their_rows(vulkan, monkeypatch
     x[0, 0], x[5, 42] = np.nan, np.inf
     left = ft.asarray(x.T.copy(), device=vulkan).T if runs == 1 else ft.asarray(x, device=vulkan)
     assert_product(left @ y, x, y)
+
+
+def test_a_long_product_takes_several_dispatches(device, put, monkeypatch):
+    monkeypatch.setattr(products, "DISPATCH_PRODUCTS", 2**15)
+    x, before = values(np.random.default_rng(0), (70, 70), "float32"), device.counters.dispatches
+    monkeypatch.setattr(device, "info", replace(device.info, compute_units=4))
+    assert_product(put(x) @ put(x), x, x)
+    assert device.counters.dispatches > before + 1
 
 
 def test_the_tile_grows_with_the_matrices(vulkan):
