@@ -1,7 +1,7 @@
 """The options of predictions, cross-validation, calibration and batches, for every interface."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -41,7 +41,7 @@ class ScoreOptions(EvaluationOptions):
     joint: bool = False
     """Score the outcomes of a row together, as one observation."""
     seed: int | None = Field(None, ge=0, lt=2**63)
-    """For folds and refits. By default, the trace's."""
+    """For folds and refits. By default the folds are fixed, and refits take the trace's seed."""
     progress: bool = True
     """Show progress on standard error."""
 
@@ -99,11 +99,6 @@ class BatchOptions(Settings):
     """Keep each item's trace, beside its summary."""
     format: Literal["parquet", "csv"] = "parquet"
     """Of the tables in the output folder."""
-
-    @property
-    def fit(self) -> dict[str, Any]:
-        """The options of each fit."""
-        return {name: getattr(self, name) for name in Settings.model_fields}
 
 
 class LocalBatchOptions(BatchOptions):

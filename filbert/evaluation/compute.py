@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from filbert.core.errors import SamplingError
 from filbert.core.settings import Placement
 from filbert.graph.compile import evaluate
-from filbert.graph.cost import stage_costs
+from filbert.graph.cost import StageCost, stage_costs
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import Node
 from filbert.models.simulation import COUNTERS, Simulation
@@ -23,21 +23,24 @@ CHUNK_ELEMENTS = 2**23  # that the stages of one launch visit
 MIN_ATTEMPTS, MAX_ATTEMPTED_ELEMENTS = 100, 2**29
 
 
-def _workload(nodes: Sequence[Node], count: int) -> Workload:
-    graph = Graph([Output.at(node, target) for target, node in enumerate(nodes)])
-    # A step of the sampler sends three vectors to the host.
-    return Workload(stage_costs(graph), sum(node.size for node in nodes) // 3, count)
+def _stages(nodes: Sequence[Node]) -> list[StageCost]:
+    return stage_costs(Graph([Output.at(node, target) for target, node in enumerate(nodes)]))
+
+
+def plan_for(nodes: Sequence[Node], count: int, placement: Placement, are_fetched: bool = True) -> Plan:
+    """As for one leapfrog step of `count` chains, which sends three vectors to the host."""
+    work = Workload(_stages(nodes), sum(node.size for node in nodes) // 3 * are_fetched, count)
+    plan = plan_steps(work, placement, steps=1)
+    # A software device ends long loops, and a workgroup's threads have the shortest.
+    return replace(plan, schedule="group") if plan.info.kind == "software" and placement.schedule == "auto" else plan
 
 
 class Computation:
     """The nodes, with a plan for about `count` points."""
 
     def __init__(self, nodes: Sequence[Node], count: int, placement: Placement) -> None:
-        work = _workload(nodes, count)
-        self.nodes, self.plan = nodes, plan_steps(work, placement, steps=1)
-        if self.plan.info.kind == "software" and placement.schedule == "auto":
-            self.plan = replace(self.plan, schedule="group")  # whose threads have the shortest loops
-        self.elements = sum(stage.elements for stage in work.stages) + sum(node.size for node in nodes)
+        self.nodes, self.plan = nodes, plan_for(nodes, count, placement)
+        self.elements = sum(stage.elements for stage in _stages(nodes)) + sum(node.size for node in nodes)
         self.chunk = max(CHUNK_ELEMENTS // self.elements, self.plan.info.max_threads if self.is_on_cpu else 1)
 
     @property

@@ -24,6 +24,10 @@ def located(place: Place) -> Iterator[None]:
         raise (error if error.line else place.error(str(error))) from None
 
 
+def _is_finite(values: Any) -> Any:
+    return np.isfinite(values).all()
+
+
 class Checks:
     def __init__(self, model: Model, dimensions: Dimensions) -> None:
         self.model, self.dimensions = model, dimensions
@@ -34,16 +38,18 @@ class Checks:
         conditions = []
         for requirement in requirements:
             holds = requirement.holds
-            if holds.value is None or (self.branches and not holds.value.all()):
+            if holds.is_known and holds.satisfies(np.ndarray.all):
+                continue
+            if self.branches or not holds.is_known:
                 conditions.append(holds)
-            elif not holds.value.all():
+            else:
                 raise self.refuse(requirement.subject, holds, requirement.expression or outcome, requirement.rule)
         return conditions
 
     def require_finite(self, node: Node, expression: Expression) -> None:
         is_column = isinstance(expression, Name) and expression.name in self.model.data
-        is_computed = node.value is not None and node.kind is not Kind.CONSTANT and not is_column
-        if is_computed and not self.branches and not np.isfinite(np.asarray(node.value)).all():
+        is_computed = node.is_known and node.kind is not Kind.CONSTANT and not is_column
+        if is_computed and not self.branches and not node.satisfies(_is_finite):
             raise self.refuse(node, node.apply("abs") < np.inf, expression, "this must be finite")
 
     def refuse(self, subject: Node, holds: Node, expression: Expression, rule: str) -> FilbertError:

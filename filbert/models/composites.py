@@ -170,22 +170,22 @@ class Censored(Law):
     above the outcome, it lies between them.
     """
 
-    def _flags(self, x: Node) -> dict[str, Node]:
+    def flags(self, x: Node) -> dict[str, Node]:
         flags = {name: item.node > x if name == "until" else item.node for name, item in self.arguments.items()}
         if not all(flag.is_known for flag in flags.values()):
             raise ModelError("which rows are censored cannot depend on a parameter.")
         # Code for a kind that no row has would only cost time.
-        return {name: flag for name, flag in flags.items() if np.any(np.asarray(flag.value))}
+        return {name: flag for name, flag in flags.items() if flag.satisfies(np.any)}
 
     def outcome_requirements(self, x: Node) -> Iterator[Requirement]:
-        kinds = functools.reduce(operator.add, self._flags(x).values(), broadcast_to(ZERO, x.shape))
+        kinds = functools.reduce(operator.add, self.flags(x).values(), broadcast_to(ZERO, x.shape))
         yield self.requiring(kinds <= 1.0, x, "be censored in only one way")
         if "until" in self.arguments:
             yield self.requiring(x <= self.arguments["until"].node, x, "not be above `until`")
         # A censored outcome may lie on the edge of the support, or beyond a bound that the arguments set.
         domain = Domain.NON_NEGATIVE if self.support is Domain.POSITIVE else self.support
         yield from (self.requiring(holds, x, f"be {domain.words}") for holds in domain.conditions(x))
-        left = self._flags(x).get("left")
+        left = self.flags(x).get("left")
         if left and domain is Domain.NON_NEGATIVE and not self.parts[0].parts:
             yield self.requiring(where(left, x > 0.0, 1.0), x, "be positive where it is censored on the left")
         for item in self.parts[0].outcome_requirements(x):
@@ -198,7 +198,7 @@ class Censored(Law):
         ranges = {"left": true <= outcome, "right": true >= outcome}
         if until := self.arguments.get("until"):
             ranges["until"] = (true >= outcome) * (true <= until.node)
-        stays = {name: flag * ranges[name] for name, flag in self._flags(outcome).items()}
+        stays = {name: flag * ranges[name] for name, flag in self.flags(outcome).items()}
         value = where(functools.reduce(operator.add, stays.values(), ZERO), outcome, true)
         arguments = {
             name: replace(item, node=where(stays.get(name, ZERO), item.node, value if name == "until" else 0.0))
@@ -208,7 +208,7 @@ class Censored(Law):
 
     def log_density(self, x: Node) -> Node:
         part, result = self.parts[0], self.parts[0].log_density(x)
-        for name, flag in self._flags(x).items():
+        for name, flag in self.flags(x).items():
             upper = self.arguments["until"].node if name == "until" else x if name == "left" else None
             result = where(flag, log_between(part, None if name == "left" else part.before(x), upper), result)
         return result

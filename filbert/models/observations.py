@@ -53,6 +53,7 @@ class Observation:
     value: Node
     log_likelihood: Node
     law: Law
+    outcomes: Node  # all of them, with stand-ins for the missing
     kept: NDArray[Any] | None = None
 
     @property
@@ -76,9 +77,12 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = N
     law, options = read_statement(evaluator, statement.distribution)
     for name in options.keys() & {"ordered", "init"}:
         raise options[name].place.error(f"`{name}` is for parameters.")
-    value, present = categories(evaluator, statement.left, law), None
-    if value is None:
-        value, present = _outcome(evaluator, statement.left, may_miss=not law.support.rank)
+    value: Node | None
+    left, present = statement.left, None
+    if edit and edit.values is not None and isinstance(left, syntax.Name) and left.name in evaluator.dimensions.absent:
+        value = data(edit.values, evaluator.dimensions.shape(evaluator.model.data[left.name].dimensions))
+    elif (value := categories(evaluator, left, law)) is None:
+        value, present = _outcome(evaluator, left, may_miss=not law.support.rank)
     law, batch = fitted(law, value.shape), law.batch(value.shape)
     if edit and edit.values is not None:
         true = data(edit.values, value.shape)
@@ -100,13 +104,13 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = N
     for axis in batch[:1]:
         axis.holds_rows = True
     if present is None:
-        return Observation(Term(statement.place, pointwise, conditions), value, pointwise, law)
+        return Observation(Term(statement.place, pointwise, conditions), value, pointwise, law, value)
     kept = np.flatnonzero(np.asarray(present.value))
     rows = (Axis(len(kept), batch[0].name if len(batch) == 1 else None),)
     term = Term(statement.place, where(present, pointwise, 0.0), conditions)
-    outcomes = positions_of(value).reshape(pointwise.size, -1)[kept]
+    elements = positions_of(value).reshape(pointwise.size, -1)[kept]
     return Observation(
-        term, move(value, outcomes, rows + value.shape[len(batch) :]), move(pointwise, kept, rows), law, kept
+        term, move(value, elements, rows + value.shape[len(batch) :]), move(pointwise, kept, rows), law, value, kept
     )
 
 

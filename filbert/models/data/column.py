@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from filbert.core.errors import DataError
 
 NUMBER_TYPES = int, float, np.integer, np.floating, np.bool_, Decimal
+CACHED_LABELS = 100  # a short list, as of a matrix's columns, comes again with each item of a batch
 UNSTORABLE_WORDS = "has a character that no trace file can store."
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -151,11 +153,21 @@ class Column:
 
 def as_labels(values: Any) -> pd.Index[Any]:
     """Labels in a type that netCDF stores. Whole numbers are integers, and a mixture of types is text."""
+    if isinstance(values, pd.Index) and _is_numeric(values) and values.dtype.kind in "iu":
+        return values
+    if isinstance(values, list) and 0 < len(values) <= CACHED_LABELS and all(type(label) is str for label in values):
+        return _text_labels(tuple(values))
     _require_storable(() if _is_numeric(values) else values)
     labels: pd.Index[Any] = pd.Index(values if _is_numeric(values) else list(values), tupleize_cols=False)
     if labels.dtype.kind == "f" and np.all(np.abs(labels) < 2**53) and np.all(labels == np.round(labels)):
         return labels.astype(np.int64)
-    return labels if _is_numeric(labels) else labels.map(_text)
+    is_plain = _is_numeric(labels) or (isinstance(labels.dtype, pd.StringDtype) and not labels.hasnans)
+    return labels if is_plain else labels.map(_text)
+
+
+@functools.lru_cache(256)
+def _text_labels(labels: tuple[str, ...]) -> pd.Index[Any]:
+    return as_labels(labels)
 
 
 def _is_unstorable(label: Any) -> bool:

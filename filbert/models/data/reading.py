@@ -51,7 +51,12 @@ def wanted_labels(model: Model, coords: Coords | None) -> tuple[set[str], dict[s
     lists = {name: _labels(item.value) for name, item in model.sizes.items() if isinstance(item.value, syntax.List)}
     listed = {name: items for name, items in {**lists, **(coords or {})}.items() if not isinstance(items, int)}
     texts = {*model.text_names, *label_columns(model)}
-    return texts, {name: as_labels(items).astype(str).tolist() for name, items in listed.items()}
+    return texts, {name: _texts(items) for name, items in listed.items()}
+
+
+def _texts(labels: Sequence[Any]) -> list[str]:
+    is_text = isinstance(labels, list) and all(type(label) is str for label in labels)
+    return list(labels) if is_text else as_labels(labels).astype(str).tolist()
 
 
 def _labels(value: syntax.List) -> list[Any]:

@@ -1,0 +1,169 @@
+"""Cross-validation: leave-one-out by importance sampling, with exact refits, and k-fold."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+from numpy.typing import NDArray
+
+from filbert.core.errors import FilbertError, SamplingWarning, TraceError
+from filbert.core.evaluation import KFoldOptions, LooOptions, ScoreOptions
+from filbert.core.scores import Score
+from filbert.core.settings import Settings
+from filbert.evaluation.fit import Fit
+from filbert.evaluation.fits import fit_each
+from filbert.evaluation.pointwise import score_elements
+from filbert.evaluation.units import Units
+from filbert.evaluation.watch import Report, Watch
+from filbert.models.binding import BoundModel
+from filbert.models.model import ModelSource, as_model
+from filbert.sampler.diagnosis import summary
+from filbert.sampler.summaries import summarise
+from filbert.sampler.trace import RECORDED_SETTINGS
+from filbert.shaders.psis import ELPD, LPPD, PARETO_K
+
+MIN_DRAWS = 25  # which leave five for the tail
+MAX_GOOD_K = 0.7
+REFIT_R_HAT = 1.05  # among so many scalars, a stricter limit would be passed by chance
+
+
+def loo(
+    model: ModelSource,
+    trace: xr.DataTree,
+    *,
+    cancelled: threading.Event | None = None,
+    report: Report | None = None,
+    **options: Any,
+) -> Score:
+    """PSIS-LOO, as ArviZ's `ELPDDataLOO`. It needs no `log_likelihood` group, and little memory for many rows.
+
+    It takes `var_names`, `joint`, `refit`, `max_refits`, `seed`, `device` and `progress`.
+    """
+    settings, fit = LooOptions.of(options), Fit(as_model(model), trace)
+    units, draws = Units(fit.bound, fit.outcomes(settings.var_names, "LOO"), settings.joint), len(fit.points)
+    if draws < MIN_DRAWS:
+        raise TraceError(f"LOO needs at least {MIN_DRAWS} draws, and the trace has {draws}.")
+    efficiency, watch = _relative_efficiency(fit), Watch(settings.progress, cancelled, report)
+    tail = int(3 * math.sqrt(draws / efficiency)) if draws * efficiency > 225 else draws // 5
+    with watch.counting(units.count) as advance:
+        scores = _scores(units, fit.bound, np.ones(units.count, bool), fit.points, settings, tail, advance)
+    good_k = min(1 - 1 / math.log10(draws), MAX_GOOD_K)
+    elpd, k = scores[:, ELPD].copy(), scores[:, PARETO_K].copy()
+    if settings.refit and (count := min(np.count_nonzero(k > good_k), settings.max_refits)):
+        worst = np.argsort(-k, kind="stable")[:count]
+        elpd[worst], k[worst] = np.concatenate(_refit(fit, units, worst[:, None], settings, watch)), 0.0
+    if bad := np.count_nonzero(k > good_k):
+        advice = "Raise `max_refits`" if settings.refit else "Pass `refit=True`"
+        message = f"Pareto k is above {good_k:.2f} for {bad:,} of {units.count:,} observations, so LOO may be too high."
+        warnings.warn(f"{message} {advice}, or use `kfold`.", SamplingWarning, stacklevel=2)
+    return ELPDDataLOO(
+        **_totals(units, elpd, scores[:, LPPD], draws),
+        warning=bool(bad),
+        good_k=good_k,
+        pareto_k=units.labelled(k),
+        p_loo_i=units.labelled(scores[:, LPPD] - elpd),
+    )
+
+
+def kfold(
+    model: ModelSource,
+    trace: xr.DataTree,
+    *,
+    cancelled: threading.Event | None = None,
+    report: Report | None = None,
+    **options: Any,
+) -> Score:
+    """K-fold cross-validation, as ArviZ's `ELPDDataLOOKFold`. The folds are fitted side by side, as the trace was.
+
+    It takes `k`, `by`, `folds`, `var_names`, `joint`, `seed`, `device` and `progress`.
+    """
+    settings, fit = KFoldOptions.of(options), Fit(as_model(model), trace)
+    units = Units(fit.bound, fit.outcomes(settings.var_names, "K-fold"), settings.joint)
+    folds, elpd = units.folds(settings), np.empty(units.count)
+    order = np.argsort(folds, kind="stable")
+    members = np.split(order, np.cumsum(np.bincount(folds))[:-1])
+    elpd[order] = np.concatenate(_refit(fit, units, members, settings, Watch(settings.progress, cancelled, report)))
+    lppd = _scores(units, fit.bound, np.ones(units.count, bool), fit.points, settings)[:, LPPD]
+    return ELPDDataLOOKFold(
+        **_totals(units, elpd, lppd, len(fit.points)),
+        warning=False,
+        good_k=None,
+        n_folds=len(members),
+        p_kfold_i=units.labelled(lppd - elpd),
+    )
+
+
+def _relative_efficiency(fit: Fit) -> float:
+    """As in ArviZ: the mean over the trace's scalars of the effective sample size of the mean, for each draw."""
+    if fit.shape[0] == 1:
+        return 1.0
+    table = summary(fit.trace)
+    # A constant counts as independent draws.
+    return float(((table["sd"] / table["mcse_mean"]) ** 2 / len(fit.points)).fillna(1.0).mean())
+
+
+def _totals(units: Units, elpd: NDArray[Any], lppd: NDArray[Any], draws: int) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        spread = float(np.sqrt(units.count * elpd.var(ddof=units.count > 1)))
+    return {
+        "elpd": float(elpd.sum()),
+        "se": spread,
+        "p": float((lppd - elpd).sum()),
+        "n_samples": draws,
+        "n_data_points": units.count,
+        "scale": "log",
+        "elpd_i": units.identified(elpd),
+    }
+
+
+def _scores(
+    units: Units,
+    bound: BoundModel,
+    chosen: NDArray[Any],
+    points: NDArray[Any],
+    settings: ScoreOptions,
+    tail: int = 0,
+    advance: Callable[[int], None] = lambda count: None,
+) -> NDArray[Any]:
+    blocks = ((block.log_likelihood(bound, bound is not units.bound), mask) for block, mask in units.masks(chosen))
+    return np.concatenate(
+        [score_elements(node, mask, points, settings.device, tail, advance) for node, mask in blocks if mask.any()]
+    )
+
+
+def _refit(
+    fit: Fit, units: Units, folds: Sequence[NDArray[Any]] | NDArray[Any], settings: ScoreOptions, watch: Watch
+) -> list[NDArray[Any]]:
+    """For each fold, which lists units in order, their log predictive densities under a fit that drops their terms."""
+    attributes, whole = fit.trace["posterior"].attrs, BoundModel(fit.model, fit.bound.dimensions)
+    recorded = {
+        name: np.asarray(attributes[name]).item() for name in (*RECORDED_SETTINGS, "seed") if name in attributes
+    }
+    sampling = Settings.of({"seed": 0} | recorded | settings.model_dump(include={"device", "seed"}, exclude_none=True))
+
+    def mask(fold: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(fold, minlength=units.count) > 0
+
+    def bind(number: int) -> BoundModel:
+        return BoundModel(fit.model, whole.dimensions, edits=units.without(mask(folds[number])))
+
+    results, doubtful, keys = [], 0, [f"without {fold[0]}" for fold in folds]
+    with watch.counting(len(folds)) as advance:
+        for fold, result in zip(folds, fit_each(bind, keys, sampling, watch.cancelled), strict=True):
+            if isinstance(result, FilbertError):
+                raise result
+            positions = result[1].positions
+            results.append(_scores(units, whole, mask(fold), positions.reshape(-1, whole.dimension), settings)[:, LPPD])
+            doubtful += bool(
+                result[1].divergences or (summarise(positions.transpose(2, 0, 1))["r_hat"] > REFIT_R_HAT).any()
+            )
+            advance(1)
+    if doubtful:
+        message = f"{doubtful:,} of {len(folds):,} refits diverged, or have an R-hat above {REFIT_R_HAT}."
+        warnings.warn(f"{message} Their scores may be off.", SamplingWarning, stacklevel=3)
+    return results

@@ -1,0 +1,246 @@
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import filbert
+from filbert.core.batches import Batch
+from filbert.evaluation import chunks
+from filbert.evaluation.batch import batch
+from filbert.evaluation.binder import Binder
+from filbert.graph.node import values_at
+from filbert.models.binding import bind, read_data
+from filbert.models.model import as_model
+from scripts.simulate_gallery import GALLERY, TRUTH
+from tests.support.statistics import Z
+
+pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
+
+MEAN = "data y[row]; mu ~ Normal(0, 1); gap := mu - mean(y); y ~ Normal(mu, 1)"
+GROUPS = "data y[row], g[row]; tau ~ HalfNormal(1); a[g] ~ Normal(0, tau); y ~ Normal(a[g], 1)"
+
+
+def run(model, data, **options):
+    return batch(model, data, **{"seed": 1, "progress": False, "chains": 2, "draws": 200, **options})
+
+
+def datasets(count):
+    random = np.random.default_rng(0)
+    return [{"y": random.normal(number % 5, size=3 + number % 3)} for number in range(count)]
+
+
+@pytest.fixture
+def fitted(monkeypatch):
+    """The keys of the items that are sampled."""
+    seen, sample_many = [], chunks.sample_many
+    monkeypatch.setattr(
+        chunks, "sample_many", lambda bounds, keys, *rest: seen.extend(keys) or sample_many(bounds, keys, *rest)
+    )
+    return seen
+
+
+def test_each_item_has_its_own_posterior_from_one_compilation(device):
+    data, options = datasets(9), {"device": device.info.id, "keep_traces": True}
+    run(MEAN, data[:1], **options)
+    before = device.counters.compilations
+    results = run(MEAN, data, **options)
+    assert device.counters.compilations == before or device.info.kind != "cpu"
+    assert list(results) == list(range(9))
+    for item, given in zip(results.values(), data, strict=True):
+        y, table = given["y"], item.summary
+        assert abs(table.loc["mu", "mean"] - y.sum() / (len(y) + 1)) < Z * table.loc["mu", "mcse_mean"]
+        assert table.loc["gap", "mean"] == pytest.approx(table.loc["mu", "mean"] - y.mean())
+        pd.testing.assert_frame_equal(table, filbert.summary(item.trace), check_index_type=False)
+        assert item.diagnosis == filbert.diagnose(item.trace)
+        assert item.trace["observed_data"]["y"].to_numpy().tolist() == y.tolist()
+
+
+def test_an_items_result_does_not_depend_on_its_neighbours(device):
+    data = dict(zip("abcdefg", datasets(7), strict=True))
+    together = run(MEAN, data, device=device.info.id)
+    for label in "adg":
+        assert run(MEAN, {label: data[label]}, device=device.info.id)[label].summary.equals(together[label].summary)
+    twins = run(MEAN, [data["a"]] * 2)
+    assert not twins[0].summary.equals(twins[1].summary)
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "columns", "joined"])
+def test_a_table_is_split_into_items_that_differ_in_rows_and_groups(form, tmp_path):
+    table = pd.DataFrame({"sku": list("BABAABC"), "g": list("pqrqspp"), "y": [1, 2, 3, 4, 5, 6, 7.5]})
+    table.to_csv(tmp_path / "all.csv", index=False)
+    data = {"frame": table, "csv": tmp_path / "all.csv", "columns": table.to_dict("list"), "joined": [table, {"z": 1}]}[
+        form
+    ]
+    results = run(GROUPS, data, by="sku")
+    alone = run(GROUPS, dict(list(table.groupby("sku"))))
+    assert results.table.equals(alone.table)
+    assert list(results) == ["A", "B", "C"]
+    assert results["B"].summary.index.tolist() == ["tau", "a[p]", "a[r]"]
+
+
+def test_the_column_that_splits_may_be_data_too(tmp_path):
+    (tmp_path / "doses.csv").write_text("dose,y\n0.5,1\n2,3\n0.5,x\n2,4\n")
+    results = run(
+        "data y[row], dose; m ~ Normal(0, 1); d := dose + 0 * m; y ~ Normal(m, 1)", tmp_path / "doses.csv", by="dose"
+    )
+    assert results[2].summary.loc["d", "mean"] == 2
+    assert "'x' on line 4" in results[0.5].error
+
+
+def test_many_models_over_one_data_set():
+    models = {
+        "near": MEAN,
+        "far": MEAN.replace("Normal(0, 1)", "Normal(50, 1)"),
+        "typo": "data y[row]; y ~ Nromal(0, 1)",
+    }
+    results = run(models, {"y": [0.0]})
+    assert [round(results[name].summary.loc["mu", "mean"]) for name in ("near", "far")] == [0, 25]
+    assert "Did you mean `Normal`" in results["typo"].error
+
+
+def test_a_bad_item_fails_alone():
+    model = "data y[row], top; m ~ Uniform(0, top); y ~ Poisson(m - 1)"
+    good = {"y": [1, 2], "top": 9}
+    data = [
+        {"top": 9},
+        {"y": [1, -2], "top": 9},
+        good,
+        {"y": [1, 2.5], "top": 9},
+        {"y": [1, 2], "top": 0.5},
+        None,
+        {"y": [1, None], "top": 9},
+    ]
+    with pytest.warns(filbert.SamplingWarning, match="5 of 7 items have no result"):
+        results = run(model, data)
+    for number, words in {
+        0: "no `y`",
+        1: "-2 in row 1",
+        3: "2.5 in row 1",
+        4: "No starting point",
+        5: "no `y`",
+    }.items():
+        assert (results[number].status, results[number].summary) == ("failed", None)
+        assert words in results[number].error
+    assert results[2].summary.equals(run(model, {2: good})[2].summary)
+    assert "Missing outcomes" in results[6].diagnosis[0]
+    assert run(model, data[:1])[0].status == "failed"
+    assert len(run(model, [])) == 0
+
+
+def test_a_slow_item_ends_at_its_deadline_and_after_the_others(monkeypatch):
+    monkeypatch.setattr(chunks, "PATIENCE_SECONDS", 0.0)
+    # Around so thin a ring, every tree is as deep as it may be.
+    model, done = "data width, one; v[2] ~ Normal(0, 1); one ~ Normal(sum(v ** 2), width)", []
+    data = [{"one": 1, "width": width} for width in (1e-7, 1, 1, 1, 1, 1)]
+    results = run(model, data, deadline=1, max_tree_depth=20, report=lambda count, total: done.append(count))
+    assert results.statuses["status"].tolist() == ["timed_out"] + ["succeeded"] * 5
+    assert done == [0, 5, 6]
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_an_interrupted_batch_resumes_without_repeating_work(format, tmp_path, fitted, monkeypatch):
+    monkeypatch.setattr("filbert.evaluation.batch.MAX_TOGETHER", 4)
+    data, cancelled, options = datasets(10), threading.Event(), {"output": tmp_path, "format": format, "seed": None}
+    with pytest.raises(filbert.SamplingError, match="cancelled"):
+        run(MEAN, iter(data), cancelled=cancelled, report=lambda done, _: done and cancelled.set(), **options)
+    assert len(Batch.open(tmp_path)) == 4
+    results = run(MEAN, data, **options)
+    assert fitted == list(map(str, range(10)))
+    seed = pd.read_json(tmp_path / "batch.json", typ="series", precise_float=True)["seed"]
+    assert results.table.equals(run(MEAN, data, seed=seed).table)
+    read = getattr(pd, f"read_{format}")
+    pd.testing.assert_frame_equal(read(tmp_path / f"summary.{format}"), results.table)
+    assert read(tmp_path / f"items.{format}")["status"].tolist() == ["succeeded"] * 10
+
+
+def test_resuming_refits_changed_data_and_refuses_other_settings(tmp_path, fitted):
+    data = datasets(3)
+    first = run(MEAN, data, output=tmp_path, keep_traces=True)
+    data[1] = {"y": [100.0]}
+    second = run(MEAN, data, output=tmp_path, keep_traces=True)
+    assert fitted == ["0", "1", "2", "1"]
+    assert (round(second[1].summary.loc["mu", "mean"]), second[1].trace["observed_data"]["y"].item()) == (50, 100)
+    assert second[2].summary.equals(first[2].summary)
+    assert len(pd.read_parquet(tmp_path / "summary.parquet")) == 6
+    with pytest.raises(filbert.SettingsError, match="differs in `draws`, `seed`"):
+        run(MEAN, data, output=tmp_path, keep_traces=True, draws=10, seed=2)
+    (tmp_path / "batch.json").unlink()
+    with pytest.raises(filbert.SettingsError, match="would overwrite"):
+        run(MEAN, data, output=tmp_path)
+
+
+def test_a_label_stays_text_in_paths_and_spreadsheets(tmp_path):
+    labels = ["=1+1", "../up", 'a,"b"\n']
+    results = run(MEAN, dict.fromkeys(labels, datasets(1)[0]), output=tmp_path / "out", format="csv", keep_traces=True)
+    assert pd.read_csv(tmp_path / "out" / "items.csv")["item"].tolist() == ["'=1+1", *labels[1:]]
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    assert all("posterior" in results[label].trace.children for label in labels)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "words"),
+    [
+        ({"y": [1, 2]}, {}, "pass `by`"),
+        (pd.DataFrame({"y": [1]}), {}, "pass `by`"),
+        (pd.DataFrame({"y": [1], "sku": ["a"]}), {"by": "skus"}, "Did you mean `sku`"),
+        (pd.DataFrame({"y": [1, 2], "sku": ["a", None]}), {"by": "sku"}, "`sku` is missing in row 1"),
+        ({1: {"y": [1]}, "1": {"y": [1]}}, {}, "read the same"),
+    ],
+)
+def test_bad_requests_are_refused(data, options, words):
+    with pytest.raises(filbert.DataError, match=words):
+        run(MEAN, data, **options)
+
+
+def fed(graph):
+    return (
+        graph.signature,
+        [axis.length for axis in graph.axes],
+        [np.asarray(node.value).tolist() for node in graph.nodes],
+    )
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_a_replayed_binding_is_the_full_one(name):
+    model, table, settings = (
+        as_model(GALLERY / f"{name}.model"),
+        pd.read_csv(GALLERY / f"{name}.csv"),
+        filbert.Settings(),
+    )
+    binder, random, replays = Binder(model, settings), np.random.default_rng(0), 0
+    for column in [*table.select_dtypes("number")] * 2:
+        table = table.assign(**{column: random.permutation(table[column])})
+        ours, full = (
+            binder.bind(read_data(model, table, {})),
+            Binder(model, settings).bind(read_data(model, table, {})),
+        )
+        assert fed(ours.model.density_graph) == fed(full.model.density_graph)
+        assert (fed(ours.stored), ours.labels) == (fed(full.stored), full.labels)
+        replays += "evaluator" not in vars(ours.model)
+        point = random.normal(size=ours.model.dimension)
+        (plain,) = values_at([bind(model, table).log_density], point)
+        assert values_at([ours.model.log_density], point)[0] == pytest.approx(plain, rel=1e-12)
+        assert ours.model.density_graph.signature == full.model.density_graph.signature
+    assert replays
+
+
+@pytest.mark.parametrize(
+    ("statement", "other"),
+    [
+        ("y ~ Censored(Normal(m, 1), right=x)", [0, 0]),
+        ("y ~ Normal(m, 1, lower=x - 2)", [2, 2]),
+        ("y ~ Normal(m[0] * where(x[0], 1, 2), 1)", [0, 1]),
+        ("y ~ Normal(m[sum(x)], 1)", [0, 0]),
+        ("x ~ Categorical(logit=m); y ~ Normal(0, 1)", [0, 1]),
+        ("y ~ Normal(m @ stack([x, y]), 1)", [3, 1]),
+    ],
+)
+def test_data_that_changes_the_graph_is_bound_in_full(statement, other):
+    model, settings = as_model(f"data x[2], y[2]; m[2] ~ Normal(0, 1); {statement}"), filbert.Settings()
+    binder = Binder(model, settings)
+    for x in [1, 0], other, [1, 0]:
+        dimensions = read_data(model, {"x": x, "y": [1, 2]}, {})
+        assert fed(binder.bind(dimensions).model.density_graph) == fed(
+            Binder(model, settings).bind(dimensions).model.density_graph
+        )
