@@ -38,7 +38,8 @@ def run(workload, sampler, seeds, limit):
     if not runs:
         return result | {"failure": failure}
     for item in runs:
-        item |= {"ess_per_second": item["ess"] / item["seconds"], "steps_per_ess": item["steps"] / item["ess"]}
+        if "ess" in item:
+            item |= {"ess_per_second": item["ess"] / item["seconds"], "steps_per_ess": item["steps"] / item["ess"]}
         if "all_steps" in item:
             item["step_microseconds"] = 1e6 * item["seconds"] / item["all_steps"]
     return result | {name: runs[0][name] if name == "plan" else median(item[name] for item in runs) for name in runs[0]}

@@ -35,14 +35,18 @@ def measure(workload_name, sampler_name, seeds):
     workload = WORKLOADS[workload_name]
     data, sampler = workload.data(), make_sampler(sampler_name)
     started = time.perf_counter()
-    run = sampler.prepare(workload, data)
+    run = (sampler.prepare_batch if workload.is_batch else sampler.prepare)(workload, data)
     run(0)
     print(json.dumps({"cold_seconds": time.perf_counter() - started}), flush=True)
     for seed in range(1, seeds + 1):
         started = time.perf_counter()
         draws, facts = run(seed)
-        result = {"seconds": time.perf_counter() - started, **quality(draws), **facts}
-        result |= {"steps": int(np.sum(facts["steps"])), "diverging": float(np.mean(facts["diverging"]))}
+        result = {"seconds": time.perf_counter() - started, **facts}
+        if workload.is_batch:
+            result["fits_per_second"] = draws / result["seconds"]
+        else:
+            result |= {"steps": int(np.sum(facts["steps"])), "diverging": float(np.mean(facts["diverging"]))}
+            result |= quality(draws)
         print(json.dumps(result), flush=True)
 
 

@@ -9,7 +9,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 RESULTS = Path(__file__).parent / "results"
 COLUMNS = {
     "seconds": "seconds",
-    "ess_per_second": "ESS/s",
+    "speed": "ESS/s, or fits/s",
     "steps_per_ess": "gradients per effective draw",
     "step_microseconds": "µs per gradient",
     "r_hat": "R-hat",
@@ -28,16 +28,20 @@ def times(ratio):
     return f"{ratio:.{1 if ratio >= 0.1 else 2}f}×"
 
 
+def speed(item):
+    return item.get("fits_per_second") or item["ess_per_second"]
+
+
 def leads(results):
     """For each workload, Filbert's ESS/s over the best peer's."""
-    speeds = [(item["workload"], item["sampler"], item["ess_per_second"]) for item in results if "failure" not in item]
-    ours = {workload: speed for workload, sampler, speed in speeds if sampler == "filbert"}
+    speeds = [(item["workload"], item["sampler"], speed(item)) for item in results if "failure" not in item]
+    ours = {workload: rate for workload, sampler, rate in speeds if sampler == "filbert"}
     best = {
-        workload: speed
-        for workload, sampler, speed in sorted(speeds, key=lambda row: row[2])
+        workload: rate
+        for workload, sampler, rate in sorted(speeds, key=lambda row: row[2])
         if not sampler.startswith("filbert")
     }
-    return {workload: speed / best[workload] for workload, speed in ours.items() if workload in best}
+    return {workload: rate / best[workload] for workload, rate in ours.items() if workload in best}
 
 
 def table(results):
@@ -48,7 +52,7 @@ def table(results):
         cells = (
             [item["failure"], *[""] * (len(COLUMNS) - 1)]
             if "failure" in item
-            else [number(name, item.get(name)) for name in COLUMNS]
+            else [number(name, speed(item) if name == "speed" else item.get(name)) for name in COLUMNS]
         )
         note = (
             f" ({item['plan']})"

@@ -1,7 +1,8 @@
 """Filbert and its peers behind one call.
 
 Making a sampler does its imports. Its `prepare` compiles what it can ahead, and gives a function from a seed to
-the draws by name, with the statistics `steps` and `diverging`.
+the draws by name, with the statistics `steps` and `diverging`. For a batch, `prepare_batch` gives one from a seed to
+the number of fits, with any further facts. Only Filbert's time includes summaries.
 """
 
 import os
@@ -11,6 +12,8 @@ from functools import partial
 import numpy as np
 
 DRAWS = 1000
+# A peer that fits one data set after another, or is far behind, is timed on this many.
+FEW_FITS = 32
 
 
 class Filbert:
@@ -31,6 +34,18 @@ class Filbert:
             plan = "/".join(trace.attrs[name] for name in ("device", "schedule", "tree", "precision"))
             facts = {"steps": statistics["n_steps"], "diverging": statistics["diverging"], "plan": plan}
             return {name: trace["posterior"][name] for name in names}, facts | {"all_steps": trace.attrs["steps_taken"]}
+
+        return run
+
+    def prepare_batch(self, workload, data):
+        from filbert import batch
+
+        sets = [dict(zip(data, arrays, strict=True)) for arrays in zip(*data.values(), strict=True)]
+
+        def run(seed):
+            results = batch(workload.model, sets, seed=seed, **self.sample.keywords)
+            assert (results.statuses["status"] == "succeeded").all()
+            return len(sets), {"r_hat": float(results.table["r_hat"].max())}
 
         return run
 
@@ -64,6 +79,8 @@ class Nutpie:
     def observe(self, family, value, *arguments):
         if family == "BernoulliLogit":
             self.pm.Bernoulli("outcome", logit_p=arguments[0], observed=value)
+        elif family == "StudentT":
+            self.pm.StudentT("outcome", nu=arguments[0], mu=arguments[1], sigma=arguments[2], observed=value)
         else:
             getattr(self.pm, family)("outcome", *arguments, observed=value)
 
@@ -82,6 +99,19 @@ class Nutpie:
             return {item.name: trace["posterior"][item.name] for item in model.free_RVs}, facts | {
                 "all_steps": all_steps
             }
+
+        return run
+
+    def prepare_batch(self, workload, data):
+        with self.pm.Model() as model:
+            workload.peer_model(self, {name: self.pm.Data(name, values[0]) for name, values in data.items()})
+        compiled = self.nutpie.compile_pymc_model(model)
+
+        def run(seed):
+            for number in range(FEW_FITS):
+                own = compiled.with_data(**{name: values[number] for name, values in data.items()})
+                self.nutpie.sample(own, draws=DRAWS, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation)
+            return FEW_FITS, {}
 
         return run
 
@@ -139,20 +169,31 @@ class NumPyro:
     def observe(self, family, value, *arguments):
         self.numpyro.sample("outcome", self.distribution(family, arguments), obs=value)
 
+    def chain(self, workload, numbers, key, arrays):
+        infer = self.numpyro.infer
+        kernel = infer.NUTS(partial(workload.peer_model, self))
+        mcmc = infer.MCMC(kernel, num_warmup=self.WARMUP, num_samples=DRAWS, progress_bar=False)
+        mcmc.run(key, numbers | arrays, extra_fields=("num_steps", "diverging"))
+        return mcmc.get_samples(), mcmc.get_extra_fields()
+
+    def prepare_batch(self, workload, data):
+        jax, chain = self.jax, partial(self.chain, workload, {})
+        if self.platform == "cpu":
+            data = {name: values[:FEW_FITS] for name, values in data.items()}
+            fits = jax.pmap(lambda keys, sets: jax.lax.map(lambda pair: chain(*pair), (keys, sets)), in_axes=(0, None))
+        else:
+            fits = jax.jit(jax.vmap(jax.vmap(chain), in_axes=(0, None)))
+        count = len(data["y"])
+
+        def run(seed):
+            jax.tree.map(np.asarray, fits(jax.random.split(jax.random.key(seed), (workload.chains, count)), data))
+            return count, {}
+
+        return run
+
     def prepare(self, workload, data):
-        jax, infer = self.jax, self.numpyro.infer
+        jax, chain = self.jax, partial(self.chain, workload, data)
         arrays = {name: value for name, value in data.items() if value.ndim}
-
-        def chain(key, arrays):
-            mcmc = infer.MCMC(
-                infer.NUTS(partial(workload.peer_model, self)),
-                num_warmup=self.WARMUP,
-                num_samples=DRAWS,
-                progress_bar=False,
-            )
-            mcmc.run(key, data | arrays, extra_fields=("num_steps", "diverging"))
-            return mcmc.get_samples(), mcmc.get_extra_fields()
-
         on_cores = self.platform == "cpu" and workload.chains == jax.device_count()
         chains = jax.pmap(chain, in_axes=(0, None)) if on_cores else jax.jit(jax.vmap(chain, in_axes=(0, None)))
 

@@ -18,6 +18,7 @@ class Workload:
     data: Callable[[], dict]
     peer_model: Callable
     chains: int = 4
+    is_batch: bool = False  # each array of its data has a first axis for the data sets
 
 
 def eight_schools(m, data):
@@ -75,6 +76,19 @@ def poisson(m, data):
     m.observe("Poisson", data["y"], m.exp(u[data["g"]] + m.dot(data["X"], b)))
 
 
+def robust(m, data):
+    mean = m.draw("a", "Normal", 0, 2) + m.dot(data["X"], m.draw("b", "Normal", 0, 2, size=5))
+    m.observe("StudentT", data["y"], 4, mean, m.draw("s", "HalfNormal", 2))
+
+
+ROBUST = """
+data X[row, feature], y[row]
+a ~ Normal(0, 2)
+b[feature] ~ Normal(0, 2)
+s ~ HalfNormal(2)
+y ~ StudentT(4, a + X @ b, s)
+"""
+
 LOGISTIC = """
 data X[row, feature], y[row]
 beta[feature] ~ Normal(0, 1)
@@ -106,6 +120,12 @@ def poisson_data(rows, groups):
     return {"groups": np.array(groups), "g": g, "X": X, "y": random.poisson(rate)}
 
 
+def robust_data(sets, rows):
+    random = np.random.default_rng(0)
+    X, b = random.standard_normal((sets, rows, 5)), random.standard_normal((sets, 5, 1))
+    return {"X": X, "y": random.standard_normal((sets, 1)) + (X @ b)[..., 0] + random.standard_t(4, (sets, rows))}
+
+
 def diamonds_data():
     data = posteriordb.data("diamonds-diamonds")
     return data | {"Z": data["X"][:, 1:] - data["X"][:, 1:].mean(axis=0)}
@@ -126,6 +146,7 @@ WORKLOADS = {
     "poisson_200k": Workload(POISSON, partial(poisson_data, 200_000, 2_000), poisson),
     "logistic_1m": Workload(LOGISTIC, partial(logistic_data, 1_000_000, 50), logistic),
     "many_chains": Workload(LOGISTIC, partial(logistic_data, 1_000, 25), logistic, chains=1024),
+    "batch": Workload(ROBUST, partial(robust_data, 1000, 200), robust, is_batch=True),
 }
 
 # Sizes between the workloads, for judging the automatic choice of a plan.

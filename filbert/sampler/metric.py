@@ -79,7 +79,9 @@ def fit_metric(x: Reals, g: Reals, old: Metric, rank: int, block_cost: Reals) ->
     (items, chains, rows, dimension), xx, gg = x.shape, squares(x), squares(g)
     own = own_scales(xx, gg, old.scales)
     rough = np.exp(np.log(own).sum(axis=1, keepdims=True) / chains)
-    x_weights, g_weights = _weights((xx / rough**2).sum(axis=2, keepdims=True), (gg * rough**2).sum(axis=2, keepdims=True))
+    x_weights, g_weights = _weights(
+        (xx / rough**2).sum(axis=2, keepdims=True), (gg * rough**2).sum(axis=2, keepdims=True)
+    )
     shared = own_scales(x_weights.mT @ xx, g_weights.mT @ gg, rough)
     directions, stretches = np.zeros_like(old.directions), np.zeros_like(old.stretches)
     blocks = np.zeros((items, 1), np.int32)
