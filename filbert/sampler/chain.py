@@ -65,6 +65,9 @@ class Orders(State):
 class Chain(State):
     """A new chain first looks for a start, by steps of size zero, which only evaluate."""
 
+    # Vectors of whole cache lines need no masks, and no load spans two lines.
+    alignment = 8
+
     orders: Orders
     draw: int  # transitions finished, warm-up included
     has_started: bool

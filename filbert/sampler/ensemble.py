@@ -23,8 +23,6 @@ from filbert.shaders.philox import Key
 
 # The draws that the chains of an item note in one window.
 WINDOW_POINTS, MIN_WINDOW_ROWS, MAX_WINDOW_ELEMENTS = 256, 4, 2**24
-# Vectors of whole cache lines need no masks, and no load spans two lines.
-ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Ensemble:
     ) -> None:
         count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
         self.chains, self.dimension = settings.chains, max(shape.dimension for shape in self.shapes)
-        self.width = -(-self.dimension // ALIGNMENT) * ALIGNMENT
+        self.width = -(-self.dimension // Chain.alignment) * Chain.alignment
         self.window_rows, self.costs = window_rows(self.chains, self.width), np.array(costs)
         self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
         self._fields: dict[str, NDArray[Any]] = {}
