@@ -110,7 +110,9 @@ class Nutpie:
         def run(seed):
             for number in range(FEW_FITS):
                 own = compiled.with_data(**{name: values[number] for name, values in data.items()})
-                self.nutpie.sample(own, draws=DRAWS, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation)
+                self.nutpie.sample(
+                    own, draws=DRAWS, chains=workload.chains, seed=seed, progress_bar=False, adaptation=self.adaptation
+                )
             return FEW_FITS, {}
 
         return run

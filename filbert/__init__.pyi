@@ -1,4 +1,5 @@
 from . import tensor as tensor
+from .core.batches import Batch as Batch
 from .core.errors import DataError as DataError
 from .core.errors import DeadlineError as DeadlineError
 from .core.errors import DeviceError as DeviceError
@@ -15,13 +16,18 @@ from .core.errors import ServiceError as ServiceError
 from .core.errors import SettingsError as SettingsError
 from .core.errors import TensorError as TensorError
 from .core.errors import TraceError as TraceError
+from .core.scores import compare as compare
 from .core.settings import Settings as Settings
 from .core.trace_io import read_trace as read_trace
 from .core.version import __version__ as __version__
+from .evaluation.batch import batch as batch
+from .evaluation.calibration import calibrate as calibrate
 from .evaluation.prediction import log_densities as log_densities
 from .evaluation.prediction import log_likelihood as log_likelihood
 from .evaluation.prediction import predict as predict
 from .evaluation.prediction import sample_prior as sample_prior
+from .evaluation.scores import kfold as kfold
+from .evaluation.scores import loo as loo
 from .inference import Steps as Steps
 from .inference import devices as devices
 from .inference import leapfrog as leapfrog

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from filbert.graph.feeds import PREFIX, Feed, Source, TiledMatrix
+from filbert.graph.feeds import PREFIX, Feed, Source, TiledMatrix, Values
 from filbert.graph.graph import Graph
 from filbert.graph.lowering import Lowering
 from filbert.graph.ordering import TILE
@@ -62,6 +62,15 @@ class SideBySide(Lowering):
         return super().array(feed, type).part(start, end - start)
 
 
+def _made(feed: Feed, sources: Sequence[Source]) -> list[Any]:
+    """Graphs that differ only in some data share their other nodes, and so those feeds."""
+    if not isinstance(feed, Values) or feed.order is not None:
+        return [feed.make(source) for source in sources]
+    by_node = {source.graph.nodes[feed.node]: source for source in sources}
+    values = {node: feed.make(source) for node, source in by_node.items()}
+    return [values[source.graph.nodes[feed.node]] for source in sources]
+
+
 def table_arguments(
     feeds: Mapping[Feed, str], graphs: Sequence[Graph], chains: int, device: Device, threads: int
 ) -> dict[str, Any]:
@@ -69,7 +78,7 @@ def table_arguments(
     sources = [Source(graph, threads) for graph in graphs]
     numbers, tables = {CHAINS: chains}, {}
     for feed, name in feeds.items():
-        values: list[Any] = [feed.make(source) for source in sources]
+        values: list[Any] = _made(feed, sources)
         values = [value.whole() if isinstance(value, TiledMatrix) else value for value in values]
         if not isinstance(values[0], np.ndarray):
             with np.errstate(over="ignore"):

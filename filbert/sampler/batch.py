@@ -14,6 +14,7 @@ from filbert.graph.compile import Graphs
 from filbert.graph.side_by_side import group_width
 from filbert.models.binding import BoundModel
 from filbert.models.points import initial_positions
+from filbert.models.starts import declared_starts
 from filbert.sampler.centring import find_groups
 from filbert.sampler.engine import Engine
 from filbert.sampler.ensemble import Item
@@ -66,16 +67,17 @@ def sample_many(
                 require_samplable(bound)
                 # Items are padded to the largest, so those with far more parameters go apart.
                 traits = graph.signature, (bound.dimension // 64).bit_length(), group_width(graph)
-                first = Item(bound, Workload.of(bound, settings.chains), *find_groups(bound), 0)
+                initial = initial_positions(bound, settings.init) if settings.init or declared_starts(bound) else None
+                first = Item(bound, Workload.of(bound, settings.chains), *find_groups(bound), initial, 0)
                 known[id(graph.axes)] = kinds.setdefault(traits, len(kinds)), first
-            initial_positions(bound, settings.init)
+            kind, first = known[id(graph.axes)]
+            initial = None if first.initial is None else initial_positions(bound, settings.init)
         except FilbertError as error:
             results[number] = error
             continue
-        kind, first = known[id(graph.axes)]
         groups = find_groups(bound) if first.groups and first.bound is not bound else (first.groups, first.loadings)
         together[number if plan.schedule == "grid" else kind][number] = Item(
-            bound, first.work, *groups, item_seed(seed, key)
+            bound, first.work, *groups, initial, item_seed(seed, key)
         )
     for items in together.values():
         results.update(zip(items, _sample(list(items.values()), settings, seed, plan, deadline, poll), strict=True))

@@ -13,7 +13,6 @@ from filbert.cpu.device import cpu_device
 from filbert.kernel.device import StateBuffers
 from filbert.kernel.ir import Type
 from filbert.models.binding import BoundModel
-from filbert.models.points import initial_positions
 from filbert.sampler.centring import Group, Hierarchy
 from filbert.sampler.chain import NOTES, Chain
 from filbert.sampler.estimate import Workload
@@ -31,6 +30,7 @@ class Item:
     work: Workload
     groups: tuple[Group, ...]
     loadings: Reals | None
+    initial: Reals | None  # a row for each chain, or one for all
     seed: int  # of its own streams
 
 
@@ -76,7 +76,8 @@ class Ensemble:
         is_real = np.arange(self.width) < np.array([shape.dimension for shape in self.shapes])[:, None, None]
         self.field("tree.trajectory.scales")[:], self.field("initial")[:] = is_real, np.where(is_real, np.nan, 0)
         for number, item in enumerate(items):
-            self.field("initial")[number, :, : item.bound.dimension] = initial_positions(item.bound, settings.init)
+            if item.initial is not None:
+                self.field("initial")[number, :, : item.bound.dimension] = item.initial
             for place, (start, _, is_centred, scale, parents) in enumerate(item.groups):
                 self.groups[number, place] = start, 0, is_centred, scale, *parents
             if item.groups:

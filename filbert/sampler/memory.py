@@ -1,5 +1,6 @@
 """The memory that a run needs, so that one that cannot fit is refused before it starts."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import psutil
@@ -16,6 +17,8 @@ from filbert.sampler.u_turn import SPAN_VECTORS
 
 USABLE_SHARE = 0.9  # of a GPU's memory
 PADDING = 1.25  # of data that is ordered by group, and rounded up by the pool
+# The service sets it in its workers.
+max_trace_bytes: ContextVar[float] = ContextVar("max_trace_bytes", default=float("inf"))
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,9 @@ def has_room(info: DeviceInfo, size: int) -> bool:
 
 def require_room(needs: Needs, info: DeviceInfo) -> None:
     advice = "Take fewer draws or chains, or store less with `thin` and `var_names`."
+    if needs.trace > (limit := max_trace_bytes.get()):
+        sizes = format_bytes(needs.trace), format_bytes(limit)
+        raise LimitError(f"The result would take {sizes[0]}, and the service's limit is {sizes[1]}. {advice}")
     if needs.host > (free := psutil.virtual_memory().available):
         raise LimitError(f"This run needs memory: {needs}. The host has {format_bytes(free)} free. {advice}")
     if not has_room(info, needs.device):

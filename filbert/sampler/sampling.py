@@ -16,6 +16,7 @@ from filbert.core.version import __version__
 from filbert.graph.compile import Graphs
 from filbert.graph.rewrites import rewritten
 from filbert.models.binding import BoundModel
+from filbert.models.points import initial_positions
 from filbert.sampler.blas import one_thread
 from filbert.sampler.centring import find_groups
 from filbert.sampler.chain import Chain
@@ -95,7 +96,7 @@ class Sampling:
     def _start(self, choices: Mapping[str, str], reason: str | None = None) -> None:
         plan, _ = prepare(self.bound, self.settings.model_copy(update=choices), self._work)
         self.plan = replace(plan, reason=(reason or "{}").replace("{}", plan.reason))
-        item = Item(self.bound, self._work, *self._groups, self.seed)
+        item = Item(self.bound, self._work, *self._groups, initial_positions(self.bound, self.settings.init), self.seed)
         self._engine = Engine([item], Graphs([self.bound.density_graph]), self.settings, self.plan)
 
     @property
