@@ -145,8 +145,6 @@ class LawReader:
         bounds = {}
         for key, bound, none in ("lower", lower, -np.inf), ("upper", upper, np.inf):
             if bound is not None and not self.t.equals(bound, none):
-                if not self.t.varies(bound) and not np.isfinite(self.t.value(bound)).all():
-                    raise Untranslatable
                 bounds[key] = self._argument(key, bound)
         return bounds
 

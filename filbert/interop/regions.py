@@ -43,8 +43,7 @@ def region_of(facts: Facts, transform: Any, rv: Variable) -> Region | None:
         case "Interval" | "IntervalTransform":
             bounds = [None if item is None else pt.as_tensor(item) for item in transform.args_fn(*rv.owner.inputs)]
             bounds = [None if item is None or facts.equals(abs(item), np.inf) else item for item in bounds]
-            known = (facts.value(item) for item in bounds if item is not None and not facts.varies(item))
-            return Region(bounds[0], bounds[1]) if all(np.isfinite(values).all() for values in known) else None
+            return Region(bounds[0], bounds[1])
         case "Ordered" if transform.ascending:
             return Region(zero if transform.positive else None, is_ordered=True)
         case "ChainedTransform" if len(transform.transform_list) == 2:

@@ -24,7 +24,7 @@ from filbert.models.law import Law
 from filbert.models.law_calls import fitted, read_statement
 from filbert.models.model import Model, Parameter, declared_family
 from filbert.models.observations import Edit, Observation, Term, observe
-from filbert.models.transforms import Interval, Ordered, Transform
+from filbert.models.transforms import Interval, Ordered, Transform, is_partly_infinite
 
 MAX_DIMENSION = 10_000_000
 
@@ -152,6 +152,8 @@ def _ordered(transform: Transform, law: Law, shape: Shape) -> Ordered:
     for bound in transform.bounds:
         if bound and bound.shape and (bound.kind is not Kind.BROADCAST or len(shape) - 1 in bound.detail):
             raise ModelError(f"with `ordered`, the bounds of {law.name} must be the same along the last dimension.")
+        if is_partly_infinite(bound):
+            raise ModelError(f"with `ordered`, a bound of {law.name} must be finite in all rows or in none.")
     return Ordered(transform.bounds)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from filbert.core.errors import LimitError, ModelError
-from filbert.graph.elementwise import apply, square
+from filbert.graph.elementwise import apply, square, where
 from filbert.graph.node import Axis, Node, constant, data, index_data
 from filbert.models import calls, law_calls, recurrences, syntax
 from filbert.models.checks import Checks, located
@@ -113,6 +113,18 @@ class Evaluator:
             shape = self.dimensions.shape(self.model.data[name].dimensions)
             self.nodes[name] = data(self.dimensions.column(name).numbers(), shape)
         return self.nodes.get(name) or constant(calls.CONSTANTS[name])
+
+    def limit(self, expression: Expression) -> Node:
+        """A bound, which as data may be infinite in some rows."""
+        name = expression.name if isinstance(expression, syntax.Name) else None
+        if name in self.model.data and name not in {*self._local, *self.nodes}:
+            values = self.dimensions.column(name).numbers(may_be_infinite=True)
+            if np.isinf(values).any():
+                return data(values, self.dimensions.shape(self.model.data[name].dimensions))
+        node = self.node(expression)
+        if node.is_known:
+            self.checks.require_finite(where(apply("abs", node).apply("equal", np.inf), 0.0, node), expression)
+        return node
 
     def operands(self, expressions: Sequence[Expression]) -> list[Node]:
         """Nodes that are about to be combined. Data that meets a parameter must be finite."""

@@ -21,7 +21,7 @@ from filbert.models.distributions.real import Uniform
 from filbert.models.distributions.stable import LOG_TWO, TINY
 from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import Expression
-from filbert.models.transforms import Bounds, Interval, Transform
+from filbert.models.transforms import Bounds, Interval, Transform, is_partly_infinite, without_infinities
 
 
 @dataclass(frozen=True)
@@ -225,10 +225,13 @@ class Plain(Law):
         return self.base.log_density(x)
 
     def log_cdf(self, x: Node) -> Node:
-        return self._clipped(x, self.base.log_cdf(apply("floor", x) if self.support.is_discrete else x), -math.inf, 0.0)
+        return self._clipped(x, self.base.log_cdf(self._point(x)), -math.inf, 0.0)
 
     def log_sf(self, x: Node) -> Node:
-        return self._clipped(x, self.base.log_sf(apply("floor", x) if self.support.is_discrete else x), 0.0, -math.inf)
+        return self._clipped(x, self.base.log_sf(self._point(x)), 0.0, -math.inf)
+
+    def _point(self, x: Node) -> Node:
+        return without_infinities(apply("floor", x) if self.support.is_discrete else x)
 
     def _clipped(self, x: Node, inside: Node, below: float, above: float) -> Node:
         lower, upper = self.bounds()
@@ -309,7 +312,8 @@ class Truncated(Law):
 
     def draw(self, noise: Noise) -> Node:
         lower, upper = self.bounds()
-        if not self.is_proper and lower and upper and lower.is_known and upper.is_known:
+        is_box = all(item and item.is_known and not is_partly_infinite(item) for item in (lower, upper))
+        if not self.is_proper and lower and upper and is_box:
             return Uniform(lower, upper).draw(noise)
         cut_below, cut_above = self._cuts()
         if cut_below is None and cut_above is None:

@@ -39,8 +39,8 @@ def read_statement(evaluator: Evaluator, expression: Expression) -> tuple[Law, d
             law = Plain(name, arguments, family)
         cuts = {}
         for side, no_bound in zip(calls.BOUNDS, (-np.inf, np.inf), strict=True):
-            if side in given and not np.all(evaluator.node(given[side]).value == no_bound):
-                cuts[side] = _argument(evaluator, given[side], Domain.REAL)
+            if side in given and not np.all((cut := evaluator.limit(given[side])).value == no_bound):
+                cuts[side] = Argument(cut, given[side])
         if cuts and (law.support.rank or name == "VonMises"):
             raise ModelError(f"{name} takes no bounds.")
     return Truncated(name, cuts, parts=(law,)) if cuts else law, {
@@ -69,7 +69,12 @@ def _argument(evaluator: Evaluator, expression: Expression, domain: Domain) -> A
 def _composite(evaluator: Evaluator, name: str, given: dict[str, Expression]) -> Law:
     kind, required, optional = COMPOSITES[name]
     domains = {key: domain for key, domain in (required | optional).items() if domain and key in given}
-    arguments = {key: _argument(evaluator, given[key], domain) for key, domain in domains.items()}
+    arguments = {
+        key: Argument(evaluator.limit(given[key]), given[key])
+        if key == "until"
+        else _argument(evaluator, given[key], domain)
+        for key, domain in domains.items()
+    }
     if name == "Mixture":
         parts = _components(evaluator, given["components"], arguments["weights"])
     else:

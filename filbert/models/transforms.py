@@ -16,6 +16,15 @@ from filbert.graph.structure import broadcast_to, increments, move, positions_of
 type Bounds = tuple[Node | None, Node | None]
 
 
+def is_partly_infinite(x: Node | None) -> bool:
+    return x is not None and x.value is not None and bool(np.isinf(x.value).any())
+
+
+def without_infinities(x: Node) -> Node:
+    """With a harmless number for each, for a branch that `where` will leave out."""
+    return where(apply("abs", x) < math.inf, x, 1.0) if is_partly_infinite(x) else x
+
+
 class Transform(ABC):
     def free_shape(self, shape: Shape, axis: Callable[[int], Axis]) -> Shape:
         """The shape on the real line. `axis` gives an axis of a length."""
@@ -33,8 +42,20 @@ class Transform(ABC):
 class Interval(Transform):
     bounds: Bounds
 
+    def _cases(self) -> "tuple[Node, Interval, Interval] | None":
+        """If a bound is infinite in places: where it is finite, and the transforms for there and for the rest."""
+        lower, upper = self.bounds
+        if lower and is_partly_infinite(lower):
+            return lower > -math.inf, Interval((without_infinities(lower), upper)), Interval((None, upper))
+        if upper and is_partly_infinite(upper):
+            return upper < math.inf, Interval((lower, without_infinities(upper))), Interval((lower, None))
+        return None
+
     def constrain(self, free: Node, shape: Shape) -> tuple[Node, Node]:
         lower, upper = self.bounds
+        if cases := self._cases():
+            chosen, other = (item.constrain(free, shape) for item in cases[1:])
+            return where(cases[0], chosen[0], other[0]), where(cases[0], chosen[1], other[1])
         if lower is not None and upper is not None:
             width = upper - lower
             return lower + width * apply("sigmoid", free), -softplus(free) - softplus(-free) + log(width)
@@ -46,6 +67,8 @@ class Interval(Transform):
 
     def unconstrain(self, value: Node, free_shape: Shape) -> Node:
         lower, upper = self.bounds
+        if cases := self._cases():
+            return where(cases[0], *(item.unconstrain(value, free_shape) for item in cases[1:]))
         if lower is not None:
             return log(value - lower) if upper is None else log(value - lower) - log(upper - value)
         return value if upper is None else log(upper - value)

@@ -1,5 +1,7 @@
 """Log densities, CDFs and their gradients against mpmath."""
 
+import functools
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -79,6 +81,20 @@ def laplace_cdf(z):
     return mp.exp(z) / 2 if z < 0 else 1 - mp.exp(-z) / 2
 
 
+@functools.cache
+def skew_cdf(z, alpha):
+    """Owen's integral, in steps that match how quickly it falls."""
+    if z > 0:
+        return 1 - skew_cdf(-z, -alpha)
+    if alpha < 0:
+        return 2 * mp.ncdf(z) - skew_cdf(z, -alpha)
+    step = 1 / (z * z * alpha - z)
+    area = mp.quad(
+        lambda u: mp.exp(-z * z * step * u * (alpha + step * u / 2)) / (1 + (alpha + step * u) ** 2), [0, 1, 100]
+    )
+    return mp.exp(-z * z * (1 + alpha**2) / 2) * step * area / mp.pi
+
+
 def summed(mass, first=0):
     """A mass function, with its CDF and survival function by brute force."""
 
@@ -118,7 +134,12 @@ ALL = CONTINUOUS | {
         lambda x, m, s: mp.exp(-mp.exp((m - x) / s)),
         lambda x, m, s: -mp.expm1(-mp.exp((m - x) / s)),
     ),
-    "SkewNormal": ("RRPR", lambda x, m, s, a: 2 * mp.npdf(x, m, s) * mp.ncdf(a * (x - m) / s)),
+    "SkewNormal": (
+        "RRPR",
+        lambda x, m, s, a: 2 * mp.npdf(x, m, s) * mp.ncdf(a * (x - m) / s),
+        lambda x, m, s, a: skew_cdf((x - m) / s, a),
+        lambda x, m, s, a: skew_cdf((m - x) / s, -a),
+    ),
     "VonMises": ("SSP", lambda x, m, k: mp.exp(k * mp.cos(x - m)) / (2 * mp.pi * mp.besseli(0, k))),
     "Gamma": ("PPP", gamma_pdf, lambda x, a, r: lower_gamma(a, r * x), lambda x, a, r: upper_gamma(a, r * x)),
     "InverseGamma": (
@@ -146,7 +167,7 @@ ALL = CONTINUOUS | {
         *summed(lambda k, m, f: mp.binomial(k + f - 1, k) * (m / (m + f)) ** k * (f / (m + f)) ** f),
     ),
     "Geometric": ("NU", *summed(lambda k, p: p * (1 - p) ** (k - 1), first=1)),
-    "BetaBinomial": ("CNPP", lambda k, n, a, b: mp.binomial(n, k) * mp.beta(k + a, n - k + b) / mp.beta(a, b)),
+    "BetaBinomial": ("CNPP", *summed(lambda k, n, a, b: mp.binomial(n, k) * mp.beta(k + a, n - k + b) / mp.beta(a, b))),
 }
 FUNCTIONS = ["logpdf", "logcdf", "logsf"]
 COUNT = 10

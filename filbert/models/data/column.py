@@ -108,7 +108,7 @@ class Column:
                 f"`{self.name}` is missing{self.where(int(np.argmax(missing)))}{more}. Drop or fill such rows."
             )
 
-    def numbers(self) -> NDArray[Any]:
+    def numbers(self, may_be_infinite: bool = False) -> NDArray[Any]:
         values = self.values
         if values.dtype.kind not in "biuf":
             self.require_present()
@@ -130,7 +130,8 @@ class Column:
                 and not np.isfinite(values).all()
             ):
                 self.require_present()
-                raise self.refuse(~np.isfinite(values), "which is not finite.")
+                if not may_be_infinite:
+                    raise self.refuse(~np.isfinite(values), "which is not finite.")
         return values
 
     def require_storable(self, codes: NDArray[Any], distinct: Any) -> None:

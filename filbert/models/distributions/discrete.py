@@ -150,6 +150,16 @@ class BetaBinomial(Distribution):
         rising = log_rising(self.a, x) + log_rising(self.b, self.n - x) - log_rising(self.a + self.b, self.n)
         return rising + log_choose(self.n, x)
 
+    def _summed(self, x: Node) -> Node:
+        return self.log_density(x) + apply("beta_binomial_sum", x, self.n, self.a, self.b)
+
+    def log_cdf(self, x: Node) -> Node:
+        below, above = self._summed(x), BetaBinomial(self.n, self.b, self.a)._summed(self.n - x - 1.0)
+        return where(below < above, below, log1mexp(above))
+
+    def log_sf(self, x: Node) -> Node:
+        return BetaBinomial(self.n, self.b, self.a).log_cdf(self.n - x - 1.0)
+
     def draw(self, noise: Noise) -> Node:
         return Binomial(self.n, Beta(self.a, self.b).draw(noise)).draw(noise)
 

@@ -200,6 +200,24 @@ class SkewNormal(Distribution):
         skew = apply("normal_log_cdf", self.alpha * ((x - self.loc) / self.scale))
         return skew + Normal(self.loc, self.scale).log_density(x) + LOG_TWO
 
+    def _tails(self, x: Node) -> tuple[Node, Node]:
+        """Whether x is below `loc`, and the log of the mass beyond it on that side."""
+        is_left = x < self.loc
+        side = where(is_left, 1.0, -1.0)
+        z, alpha = side * (x - self.loc) / self.scale, side * self.alpha
+        size, both = where(alpha < 0.0, -alpha, alpha), apply("normal_log_cdf", z) + LOG_TWO
+        short = apply("skew_integral", z, size) - 0.5 * square(z) * (1.0 + square(size)) - LOG_PI
+        # The short tail and the long one add up to twice the normal's.
+        return is_left, where(alpha < 0.0, both + log1mexp(short - both), short)
+
+    def log_cdf(self, x: Node) -> Node:
+        is_left, tail = self._tails(x)
+        return where(is_left, tail, log1mexp(tail))
+
+    def log_sf(self, x: Node) -> Node:
+        is_left, tail = self._tails(x)
+        return where(is_left, log1mexp(tail), tail)
+
     def draw(self, noise: Noise) -> Node:
         z = self.alpha * apply("abs", noise.normal()) + noise.normal()
         return self.loc + self.scale * z / apply("sqrt", 1.0 + square(self.alpha))
@@ -249,9 +267,11 @@ class Beta(Distribution):
 
 
 def log_both(p: Node) -> tuple[Node, Node]:
-    """log p and log(1 − p), from the log odds if p was made from them."""
+    """log p and log(1 − p), from the log odds or the normal quantile if p was made from that."""
     if logit := operand_of(p, "sigmoid"):
         return -softplus(-logit), -softplus(logit)
+    if (logarithm := operand_of(p, "exp")) and (z := operand_of(logarithm, "normal_log_cdf")):
+        return logarithm, apply("normal_log_cdf", -z)
     return log(p), log1p(-p)
 
 
