@@ -27,6 +27,11 @@ def _stages(nodes: Sequence[Node]) -> list[StageCost]:
     return stage_costs(Graph([Output.at(node, target) for target, node in enumerate(nodes)]))
 
 
+def visited_elements(nodes: Sequence[Node]) -> int:
+    """For one point."""
+    return sum(stage.elements for stage in _stages(nodes)) + sum(node.size for node in nodes)
+
+
 def plan_for(nodes: Sequence[Node], count: int, placement: Placement, are_fetched: bool = True) -> Plan:
     """As for one leapfrog step of `count` chains, which sends three vectors to the host."""
     work = Workload(_stages(nodes), sum(node.size for node in nodes) // 3 * are_fetched, count)
@@ -40,7 +45,7 @@ class Computation:
 
     def __init__(self, nodes: Sequence[Node], count: int, placement: Placement) -> None:
         self.nodes, self.plan = nodes, plan_for(nodes, count, placement)
-        self.elements = sum(stage.elements for stage in _stages(nodes)) + sum(node.size for node in nodes)
+        self.elements = visited_elements(nodes)
         self.chunk = max(CHUNK_ELEMENTS // self.elements, self.plan.info.max_threads if self.is_on_cpu else 1)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from filbert.core.errors import ModelError, SettingsError, TraceError
+from filbert.graph.node import values_at
 from filbert.models import syntax
 from filbert.models.binding import BoundModel, read_data
 from filbert.models.data.column import as_labels
@@ -20,6 +22,8 @@ from filbert.sampler.trace import WITH_MISSING, Names
 
 if TYPE_CHECKING:
     import xarray as xr
+
+CHECKED_DRAWS, EXACT_GAP, ROUNDED_GAP = 5, 1e-3, 0.5
 
 
 class Fit:
@@ -105,7 +109,28 @@ class Fit:
         if not observations:
             raise ModelError(f"{purpose} needs an observation: data on the left of `~`.")
         self.require_no_target_on_rows(purpose)
+        self._require_own_draws()
         return list(dict.fromkeys(names or observations))
+
+    @functools.cached_property
+    def unconstrained(self) -> BoundModel:
+        """As the sampler sees it."""
+        return BoundModel(self.model, self.bound.dimensions)
+
+    def _require_own_draws(self) -> None:
+        """Another model with the same names gives other log densities than those that the sampler recorded."""
+        recorded = self._find("lp", "sample_stats")
+        if recorded is None or recorded.shape != self.shape or self.trace["posterior"].attrs.get("inference_library") != "filbert":
+            return
+        gaps, frees = [], [parameter.free for parameter in self.bound.parameters.values()]
+        for at in np.linspace(0, len(self.points) - 1, CHECKED_DRAWS).astype(int):
+            position = np.concatenate([value.ravel() for value in values_at(frees, self.points[at])])
+            gaps.append(values_at([self.unconstrained.log_density], position)[0] - recorded.to_numpy().flat[at])
+        # The median forgives a draw that was rounded onto its bound.
+        with np.errstate(invalid="ignore"):
+            spread = np.median(np.abs(np.array(gaps) - np.median(gaps)))
+        if spread > (EXACT_GAP if self.trace["posterior"].attrs.get("precision") == "f64" else ROUNDED_GAP):
+            raise TraceError("The trace is not from this model and its data: their log densities differ. Sample again.")
 
     def require_no_target_on_rows(self, purpose: str) -> None:
         model, dimensions = self.model, self.bound.dimensions

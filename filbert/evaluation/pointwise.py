@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import Placement
-from filbert.evaluation.compute import plan_for
+from filbert.evaluation.compute import plan_for, visited_elements
 from filbert.graph.compile import Precision, compile_graph
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import Node
@@ -24,8 +24,8 @@ from filbert.kernel.values import Row
 from filbert.sampler.plan import Plan
 from filbert.shaders.psis import RESULTS, score_rows
 
-CPU_VALUES, GPU_VALUES = 2**22, 2**26  # draws × rows in one chunk
-GPU_MEMORY_SHARE = 1 / 64  # in values for each byte
+CPU_VALUES, MAX_VALUES = 2**22, 2**26  # draws × rows in one chunk
+MEMORY_SHARE = 1 / 64  # in values for each byte
 
 
 @kernel
@@ -53,10 +53,12 @@ def score_elements(
         Placement(device=device),
         False,
     )
-    is_on_cpu = plan.info.kind in ("cpu", "software")
-    budget = CPU_VALUES if is_on_cpu else min(GPU_VALUES, int(plan.info.memory_bytes * GPU_MEMORY_SHARE))
+    values = min(MAX_VALUES, int(plan.info.memory_bytes * MEMORY_SHARE))
+    if plan.info.kind in ("cpu", "software"):
+        # Small chunks suit the cache, unless each must compute a long array whole.
+        values = min(values, max(CPU_VALUES, len(points) * visited_elements([select_rows(node, at, rows[:1])])))
     # An odd length keeps the draws of one row from crowding into a few sets of the cache.
-    step = budget // (len(points) * node.size // node.lengths[at]) | 1
+    step = values // (len(points) * node.size // node.lengths[at]) | 1
     (source,), results = plan.device.put([points]), np.full((*node.lengths, RESULTS), np.nan)
     for start in range(0, len(rows), step):
         index = (slice(None),) * at + (rows[start : start + step],)

@@ -140,7 +140,7 @@ def _refit(
     fit: Fit, units: Units, folds: Sequence[NDArray[Any]] | NDArray[Any], settings: ScoreOptions, watch: Watch
 ) -> list[NDArray[Any]]:
     """For each fold, which lists units in order, their log predictive densities under a fit that drops their terms."""
-    attributes, whole = fit.trace["posterior"].attrs, BoundModel(fit.model, fit.bound.dimensions)
+    attributes, whole = fit.trace["posterior"].attrs, fit.unconstrained
     recorded = {
         name: np.asarray(attributes[name]).item() for name in (*RECORDED_SETTINGS, "seed") if name in attributes
     }

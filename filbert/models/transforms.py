@@ -17,7 +17,7 @@ type Bounds = tuple[Node | None, Node | None]
 
 
 def is_partly_infinite(x: Node | None) -> bool:
-    return x is not None and x.value is not None and bool(np.isinf(x.value).any())
+    return x is not None and x.is_known and x.satisfies(lambda values: np.isinf(values).any())
 
 
 def without_infinities(x: Node) -> Node:

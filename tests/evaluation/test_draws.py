@@ -93,6 +93,7 @@ DISCRETE = {
     "Hurdle(0.3, Poisson(0.01))": Mixed([0.3, 0.7], ZERO, Cut(stats.poisson(0.01), 0)),
     "Hurdle(0.3, NegativeBinomial(50, 0.1))": Mixed([0.3, 0.7], ZERO, Cut(stats.nbinom(0.1, 0.1 / 50.1), 0)),
     "Hurdle(0.3, BetaBinomial(6, 1, 3))": Mixed([0.3, 0.7], ZERO, Cut(stats.betabinom(6, 1, 3), 0)),
+    "BetaBinomial(9, 1, 3, lower=7)": Cut(stats.betabinom(9, 1, 3), 6),
     "Hurdle(0.5, Categorical([0.6, 0.3, 0.1]))": listed(4, 3, 1),
 }
 VECTORS = {
@@ -200,6 +201,12 @@ def test_bounds_may_depend_on_parameters():
     drawn = prior("a ~ Normal(0, 3); x ~ Normal(0, 1, lower=a)")["prior"]
     levels = stats.truncnorm.cdf(drawn["x"][0], drawn["a"][0], np.inf)
     assert stats.kstest(levels, "uniform").pvalue > LEAST_P
+
+
+def test_a_bound_may_be_infinite_in_some_rows():
+    low, high = np.array([-np.inf, 3, -np.inf, 1]), np.array([np.inf, np.inf, -3, 2])
+    drawn = prior("data a[k], b[k]; x[k] ~ Normal(0, 1, lower=a, upper=b)", {"a": low, "b": high})["prior"]["x"]
+    assert_mean(drawn.to_numpy()[0], stats.truncnorm.mean(low, high))
 
 
 def test_a_hurdle_of_a_continuous_distribution(device):

@@ -110,6 +110,13 @@ def test_group_level_data_is_joined_with_what_was_fitted():
         predict(model, trace, {"g": ["r"]})
 
 
+def test_sums_by_group_stay_for_known_groups_and_are_taken_anew_for_unseen_ones():
+    model = "data y[row], x[row], g[row] in place; b ~ Normal(0, 1); m := sum_by(x, g)[g]; y ~ Normal(b * m, 1)"
+    trace = quick(model, {"y": [1, 2, 4], "x": [1, 2, 3], "g": list("aab")}, draws=5)
+    drawn = predict(model, trace, {"x": [10, 20, 5], "g": list("acc")})["predictions"]
+    assert drawn["m"][0, 0].to_numpy().tolist() == [3, 25, 25]
+
+
 def test_positions_past_the_fitted_ones_are_unseen():
     model = "data y[row], j[row] in g from 1; a[g] ~ Normal(0, 1); m := a[j]; y ~ Normal(m, 1)"
     trace = quick(model, {"y": [5, -5], "j": [1, 2]})

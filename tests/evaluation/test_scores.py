@@ -36,7 +36,7 @@ def assert_like_arviz(ours, trace):
 
 @pytest.mark.parametrize("name", TRUTH)
 def test_loo_in_small_chunks_agrees_with_arviz(name, monkeypatch):
-    monkeypatch.setattr(pointwise, "CPU_VALUES", 600 * 37)
+    monkeypatch.setattr(pointwise, "MAX_VALUES", 600 * 37)
     model = GALLERY / f"{name}.model"
     trace = sample(model, GALLERY / f"{name}.csv", chains=2, draws=300, log_likelihood=True)
     assert_like_arviz(loo(model, trace.drop_nodes("log_likelihood")), trace)
@@ -193,6 +193,8 @@ def test_bad_requests_are_refused():
             kfold(MEAN, trace, **options)
     with pytest.raises(filbert.ModelError, match="reads the observed rows"):
         loo(MEAN + "; target += logpdf(Normal(mu, 1), y)", trace)
+    with pytest.raises(filbert.TraceError, match="not from this model"):
+        loo(MEAN.replace("mu, 1)", "mu, 2)"), trace)
     with pytest.raises(filbert.TraceError, match="at least 25 draws"):
         loo(MEAN, trace.isel(draw=slice(5), missing_dims="ignore"))
     (cancelled := threading.Event()).set()
