@@ -53,6 +53,11 @@ class Tiling:
     def columns(self) -> int:
         return self.across * self.run
 
+    def phases(self, count: int, each: int) -> list[tuple[Any, Any, bool]]:
+        """Ranges of the steps that take `count` things, and whether all lanes have work. Masks slow the CPU."""
+        whole, steps = count // each, (count + each - 1) // each
+        return [(0, whole, True), (whole, steps, False)] if self.masks else [(0, steps, False)]
+
     def place(self, block: int) -> tuple[int, int]:
         """This lane's row, in a block of rows, and its first column."""
         row = block * self.down + (lane_index() >> self.across.bit_length() - 1)
@@ -115,13 +120,19 @@ def store_values(sweep: Sweep, rows: int, columns: int, parts: int, span: int) -
     (row, own), tile = tiling.place(workgroup_index() // parts), tiling.columns * tiling.unroll
     if row < rows:
         starts = sweep.starts(row)
-        for step in range((min(span, columns - first) + tile - 1) // tile):
-            places = [first + step * tile + own + number * tiling.columns for number in unrolled(tiling.unroll)]
-            runs = [sweep.load(starts, column, column < columns) for column in places]
-            for number in unrolled(tiling.unroll):
-                values = [sweep.formula(*elements) for elements in runs[number]]
-                if places[number] < columns:
-                    sweep.store(row * columns + places[number], values)
+        for phase in tiling.phases(min(span, columns - first), tile):
+            for step in range(phase[0], phase[1]):
+                _store_tile(sweep, starts, row * columns, first + step * tile + own, columns, phase[2])
+
+
+@kernel
+def _store_tile(sweep: Sweep, starts: Sequence[int], target: int, first: int, columns: int, is_whole: bool) -> None:
+    places = [first + number * sweep.tiling.columns for number in unrolled(sweep.tiling.unroll)]
+    runs = [sweep.load(starts, column, is_whole or column < columns) for column in places]
+    for number in unrolled(len(places)):
+        values = [sweep.formula(*elements) for elements in runs[number]]
+        if is_whole or places[number] < columns:
+            sweep.store(target + places[number], values)
 
 
 @kernel
@@ -132,11 +143,12 @@ def reduce_columns(sweep: Sweep, reducer: Reducer, rows: int, columns: int, part
     part, tile = workgroup_index() // blocks, tiling.columns * tiling.unroll
     row, own = tiling.place(workgroup_index() % blocks)
     starts, total = sweep.starts(min(row, rows - 1)), Registers(sweep.identity(), sweep.type)
-    for step in range((min(span, columns - part * span) + tile - 1) // tile):
-        places = [part * span + step * tile + own + number * tiling.columns for number in unrolled(tiling.unroll)]
-        runs = [(column, sweep.load(starts, column, column < columns)) for column in places]
-        terms = [sweep.term(item, column + at < columns) for column, run in runs for at, item in enumerate(run)]
-        total.set(reducer.combine([total.get(), *terms]))
+    for phase in tiling.phases(min(span, columns - part * span), tile):
+        for step in range(phase[0], phase[1]):
+            places = [part * span + step * tile + own + number * tiling.columns for number in unrolled(tiling.unroll)]
+            runs = [(column, sweep.load(starts, column, phase[2] or column < columns)) for column in places]
+            items = [(item, column + at) for column, run in runs for at, item in enumerate(run)]
+            total.set(reducer.combine([total.get(), *[sweep.term(item, phase[2] or at < columns) for item, at in items]]))
     _combine_lanes(sweep, reducer, total)
     if own == 0 and row < rows:
         sweep.store(row * parts + part, [total.get()])

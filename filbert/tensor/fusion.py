@@ -30,7 +30,7 @@ GPU_LANE_BYTES = 64  # of each input, that a lane asks for before it waits
 UNROLLED_COST = 2000  # beyond which a formula has enough work to hide the wait, and would be slow to compile
 # Tiles for a workgroup. The CPU's lanes are few, and each workgroup costs it a call.
 CPU_STEPS, GPU_STEPS = 256, 8
-DEPTH_SPAN = 128
+CPU_DEPTH, GPU_DEPTH = 16, 128  # for a lane. The CPU prefetches only so many streams.
 SHORT = 16
 
 
@@ -112,7 +112,7 @@ class Planner:
             return tiling
         runs, is_gpu = -(-columns[0] // tiling.run), not self.lanes.is_cpu
         across = min(power_of_four(-(-runs // (steps * tiling.unroll if is_gpu else 1))), tiling.width)
-        if is_gpu and any(0 < abs(down) < abs(by) for down, by in zip(rows[-1][1], columns[1], strict=True)):
+        if any(0 < abs(down) < abs(by) for down, by in zip(rows[-1][1], columns[1], strict=True)):
             # An input is transposed, so the lanes in one column share its cache lines.
             across = min(across, max(tiling.width // power_of_two(rows[-1][0]), 4))
         return replace(tiling, across=across, unroll=min(tiling.unroll, power_of_two(-(-runs // across))))
@@ -175,10 +175,11 @@ class Planner:
     def _reduce_depth(self, rows: list[Axis], columns: Axis, depth: Axis, ends: bool) -> Pass:
         tiling = self.tiling([*rows, depth], columns, is_stored=True)
         tiling = replace(tiling, across=min(power_of_four(-(-columns[0] // tiling.run)), tiling.width))
-        parts = max(-(-depth[0] // DEPTH_SPAN), 1)
-        cut = parts, tuple(stride * DEPTH_SPAN * (parts > 1) for stride in depth[1])
+        span = CPU_DEPTH if self.lanes.is_cpu else GPU_DEPTH
+        parts = max(-(-depth[0] // span), 1)
+        cut = parts, tuple(stride * span * (parts > 1) for stride in depth[1])
         sweep, arguments = self.sweep([*rows, cut], columns, tiling, ends and parts == 1)
-        arguments |= {"parts": parts, "span": DEPTH_SPAN, "depth": depth[0]}
+        arguments |= {"parts": parts, "span": span, "depth": depth[0]}
         arguments |= {f"depth{number}": stride for number, stride in enumerate(depth[1])}
         workgroups = -(-columns[0] // tiling.columns) * -(-arguments["rows"] // tiling.down)
         size = arguments["rows"] * columns[0]
