@@ -16,7 +16,7 @@ from filbert.kernel.frontend import kernel
 from filbert.kernel.language import cast, parallel, select, type_of
 from filbert.kernel.program import build_program
 from filbert.kernel.values import Array
-from filbert.shaders import elementary, incomplete, special, tails
+from filbert.shaders import bessel, elementary, incomplete, special, tails
 
 # A rule takes the result and the operands, and gives the derivative in one operand.
 type Rule = Callable[..., Operand]
@@ -169,6 +169,14 @@ OPERATIONS: dict[str, Operation] = {
         ),
         cost=200 * SERIES,
     ),
+    # For an order and an x that are not negative.
+    "log_ive": Operation(
+        lambda v, x: bessel.log_ive(v, x)[0],
+        (None, lambda y, v, x: v.apply("log_ive_slope", x)),
+        cost=20 * SERIES,
+        partial=True,
+    ),
+    "log_ive_slope": Operation(lambda v, x: bessel.log_ive(v, x)[1], (None, None), cost=20 * SERIES, partial=True),
     **_with_partials("beta_binomial_sum", tails.beta_binomial_sum, 4),
     **_with_partials("beta_fraction", incomplete.beta_fraction, 3),
     **_with_partials("gamma_series", incomplete.gamma_series, 2),
