@@ -69,7 +69,9 @@ def _compile(source: str, machine: Any) -> bytes:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(
+        speed_level=1
+    )  # the next level takes a third longer, and gains nothing
     # The emitter has vectorised what should be, and these passes would take most of the time.
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False

@@ -128,6 +128,7 @@ class Argument(Value):
     """A scalar from the host, the same for all chains."""
 
     name: str
+    multiple: int = 1  # that the host promises it is
 
 
 @dataclass(eq=False)

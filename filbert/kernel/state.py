@@ -63,6 +63,7 @@ class State:
 
     fields: ClassVar[dict[str, Any]]
     layout: ClassVar[StateLayout]
+    alignment: ClassVar[int] = 1  # the width is a multiple of this, so loops over a vector may need no last part
 
     def __init_subclass__(cls) -> None:
         cls.fields = inspect.get_annotations(cls, eval_str=True)
@@ -130,6 +131,7 @@ class StateArgument:
                 self._homes[variables[field]] = home
         storage: Array[float] = Array(builder.array(f"{name}.vectors", real, ir.Space.CHAIN))
         width: Any = Scalar(builder.argument(f"{name}.width", Type.I32))
+        width.value.multiple = cls.alignment
         self.state = cls.assemble(variables, storage, width, layout.vectors)
 
     def save(self) -> None:

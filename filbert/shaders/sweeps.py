@@ -148,7 +148,9 @@ def reduce_columns(sweep: Sweep, reducer: Reducer, rows: int, columns: int, part
             places = [part * span + step * tile + own + number * tiling.columns for number in unrolled(tiling.unroll)]
             runs = [(column, sweep.load(starts, column, phase[2] or column < columns)) for column in places]
             items = [(item, column + at) for column, run in runs for at, item in enumerate(run)]
-            total.set(reducer.combine([total.get(), *[sweep.term(item, phase[2] or at < columns) for item, at in items]]))
+            total.set(
+                reducer.combine([total.get(), *[sweep.term(item, phase[2] or at < columns) for item, at in items]])
+            )
     _combine_lanes(sweep, reducer, total)
     if own == 0 and row < rows:
         sweep.store(row * parts + part, [total.get()])

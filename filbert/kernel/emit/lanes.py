@@ -27,7 +27,7 @@ def spread_of(instruction: ir.Instruction, operands: list[Spread], lanes: int) -
     uniform = instruction.operands[operands.index(Spread.UNIFORM)]
     is_second = operands[1] is Spread.UNIFORM
     if instruction.op is Op.ADD or (instruction.op is Op.SUB and is_second):
-        return spread if _is_multiple(uniform, lanes) else Spread.CONSECUTIVE
+        return spread if is_multiple(uniform, lanes) else Spread.CONSECUTIVE
     if spread is Spread.ALIGNED and is_second and isinstance(uniform, ir.Constant):
         # All lanes lie in one tile of 2ᵏ ≥ lanes: they share its number, and have consecutive places in it.
         if instruction.op is Op.SHR and 2**uniform.value >= lanes:
@@ -37,8 +37,10 @@ def spread_of(instruction: ir.Instruction, operands: list[Spread], lanes: int) -
     return Spread.VARYING
 
 
-def _is_multiple(value: ir.Value, lanes: int) -> bool:
+def is_multiple(value: ir.Value, lanes: int) -> bool:
     if isinstance(value, ir.Instruction) and value.op in (Op.MUL, Op.ADD):
         combine = any if value.op is Op.MUL else all
-        return combine(_is_multiple(operand, lanes) for operand in value.operands)
+        return combine(is_multiple(operand, lanes) for operand in value.operands)
+    if isinstance(value, ir.Argument):
+        return value.multiple % lanes == 0
     return isinstance(value, ir.Constant) and value.value % lanes == 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
-from filbert.kernel.emit.lanes import Spread, is_consecutive, spread_of
+from filbert.kernel.emit.lanes import Spread, is_consecutive, is_multiple, spread_of
 from filbert.kernel.ir import Op, Type
 from filbert.kernel.passes.rewrite import as_while
 
@@ -366,7 +366,9 @@ class FunctionEmitter:
             self.slots[variable] = self.allocate(Operand("zeroinitializer", variable.type, Spread.VARYING))
         stop, counter = self.operand(loop.stop), self.allocate(self.operand(loop.start))
         spread = Spread.ALIGNED if ir.is_constant(loop.start, 0) else Spread.CONSECUTIVE
-        if self.target.cheap_masks and len(statements) > LARGE_LOOP:
+        if spread is Spread.ALIGNED and is_multiple(loop.stop, self.lanes):
+            self.count_up(loop, counter, stop, str(self.lanes), spread)
+        elif self.target.cheap_masks and len(statements) > LARGE_LOOP:
             self.count_up(loop, counter, stop, str(self.lanes), spread, mask=True)
         else:
             whole = self.define(f"sub nsw i32 {stop.text}, {self.lanes - 1}", Type.I32)
