@@ -123,8 +123,10 @@ def test_scheduled_programs_verify_and_pass_spirv_val(require, tmp_path, functio
     graph = bind(
         Model(MODEL), {"y": np.ones(rows), "X": np.ones((rows, 5)), "group": np.arange(rows) % 9000}
     ).density_graph
-    compiled, state = compile_graph(function, graph, precision, Mock(packs_loads=True)), {"width": 9004}
+    compiled = compile_graph(function, graph, precision, Mock(packs_loads=True), has_groups=False)
+    state = {"width": 9008}
     arguments = compiled.arguments(graph, cpu_device()) | {CHAINS: 4, "chain": state, "request": state}
+    arguments["job"] = {"dimension": 9004}
     dispatches = schedule.fit(compiled.program, arguments, LIMITS)[0].apply(compiled.program)
     assert len(dispatches) > 5 if schedule is Grid else len(dispatches) == 1
     programs, path = [guard_loops(item.program, item.width, 0) for item in dispatches], tmp_path / "kernel.spv"
