@@ -120,9 +120,15 @@ class Fit:
     def _require_own_draws(self) -> None:
         """Another model with the same names gives other log densities than those that the sampler recorded."""
         recorded = self._find("lp", "sample_stats")
-        if recorded is None or recorded.shape != self.shape or self.trace["posterior"].attrs.get("inference_library") != "filbert":
+        if (
+            recorded is None
+            or recorded.shape != self.shape
+            or self.trace["posterior"].attrs.get("inference_library") != "filbert"
+        ):
             return
         gaps, frees = [], [parameter.free for parameter in self.bound.parameters.values()]
+        if any(item.free.size > item.value.size for item in self.bound.parameters.values()):
+            return  # an angle's draws omit its distance from the centre
         for at in np.linspace(0, len(self.points) - 1, CHECKED_DRAWS).astype(int):
             position = np.concatenate([value.ravel() for value in values_at(frees, self.points[at])])
             gaps.append(values_at([self.unconstrained.log_density], position)[0] - recorded.to_numpy().flat[at])

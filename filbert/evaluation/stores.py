@@ -145,7 +145,7 @@ class FolderStore(MemoryStore):
             self.records |= {record["item"]: record | {"part": name} for record in results.records}
             if self.options.format == "csv":
                 with self._summary.open("ab") as file:
-                    _write_csv(typed(results.table, self.is_numbered), file, has_header=False)
+                    write_csv(typed(results.table, self.is_numbered), file, has_header=False)
 
     def close(self) -> None:
         with self._writing():
@@ -160,9 +160,9 @@ class FolderStore(MemoryStore):
         empty, tables = typed(schema.empty_table(), self.is_numbered), (typed(part, self.is_numbered) for part in parts)
         with _durably(path) as file:
             if self.options.format == "csv":
-                _write_csv(empty, file, has_header=True)
+                write_csv(empty, file, has_header=True)
                 for table in tables:
-                    _write_csv(table, file, has_header=False)
+                    write_csv(table, file, has_header=False)
             else:
                 with pq.ParquetWriter(file, empty.schema) as writer:
                     for table in tables:
@@ -182,7 +182,7 @@ def _durably(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def _write_csv(table: pa.Table, file: BinaryIO, has_header: bool) -> None:
+def write_csv(table: pa.Table, file: BinaryIO, has_header: bool) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     columns = [
         pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1") if column.type == pa.string() else column

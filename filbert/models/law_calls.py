@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from filbert.core.errors import ModelError
-from filbert.graph.node import Axis, Node, data, lengths
-from filbert.graph.structure import broadcast_to
+from filbert.graph.elementwise import exp, log
+from filbert.graph.node import Axis, Kind, Node, data, lengths
+from filbert.graph.structure import broadcast, broadcast_to, operand_of
 from filbert.models import calls, syntax
 from filbert.models.checks import located
 from filbert.models.composites import COMPOSITES, Censored, Hurdle, entry
@@ -36,6 +37,12 @@ def read_statement(evaluator: Evaluator, expression: Expression) -> tuple[Law, d
         else:
             family = calls.family_of(expression)
             arguments = {key: _argument(evaluator, given.pop(key), domain) for key, domain in family.domains().items()}
+            if (
+                (key := family.log_linked)
+                and not (mean := arguments[key]).node.is_known
+                and (logged := _logarithm(mean.node))
+            ):
+                arguments[key] = replace(mean, node=exp(logged))
             law = Plain(name, arguments, family)
         cuts = {}
         for side, no_bound in zip(calls.BOUNDS, (-np.inf, np.inf), strict=True):
@@ -64,6 +71,18 @@ def _argument(evaluator: Evaluator, expression: Expression, domain: Domain) -> A
     node = evaluator.node(expression)
     evaluator.checks.require_finite(node, expression)
     return Argument(node, expression, domain)
+
+
+def _logarithm(node: Node) -> Node | None:
+    """Of a product of exponentials and positive data, such as `exposure * exp(eta)`."""
+    if node.is_known:
+        return log(node) if node.satisfies(lambda values: (values > 0).all()) else None
+    if node.is_a("multiply"):
+        left, right = map(_logarithm, node.operands)
+        return left and right and left + right
+    if node.kind is Kind.BROADCAST:
+        return (inner := _logarithm(node.operands[0])) and broadcast(inner, node.shape, node.detail)
+    return operand_of(node, "exp")
 
 
 def _composite(evaluator: Evaluator, name: str, given: dict[str, Expression]) -> Law:

@@ -9,9 +9,10 @@ import numpy as np
 
 from filbert.core.errors import ModelError
 from filbert.graph.elementwise import apply, exp, log, softplus, square, where
-from filbert.graph.node import Axis, Node, Shape, constant, data
+from filbert.graph.node import Axis, Node, Shape, constant, data, index_data
 from filbert.graph.routines.along import cumsum, log_softmax, spread
-from filbert.graph.structure import broadcast_to, increments, move, positions_of, total
+from filbert.graph.structure import broadcast, broadcast_to, increments, move, positions_of, take, total
+from filbert.models.special import arctan2
 
 type Bounds = tuple[Node | None, Node | None]
 
@@ -104,6 +105,22 @@ class Ordered(Transform):
         )
         gaps = increments(rising)
         return where(self._is_gap(value.shape), log(gaps), gaps)
+
+
+class Circle(Transform):
+    """The angle of a point in the plane, so that nothing parts −π from π. The point's distance is Gamma(16, 16)."""
+
+    def free_shape(self, shape: Shape, axis: Callable[[int], Axis]) -> Shape:
+        return *shape, axis(2)
+
+    def constrain(self, free: Node, shape: Shape) -> tuple[Node, Node]:
+        x, y = (take(free, index_data(positions_of(free)[..., at], shape)) for at in range(2))
+        radius = apply("sqrt", square(x) + square(y))
+        return arctan2(y, x), 14.0 * log(radius) - 16.0 * radius + (16 * math.log(16) - math.lgamma(16))
+
+    def unconstrain(self, value: Node, free_shape: Shape) -> Node:
+        angle = broadcast(value, free_shape, tuple(range(len(value.shape))))
+        return apply("cos", angle - broadcast_to(data([0, math.pi / 2], free_shape[-1:]), free_shape))
 
 
 class ZeroSum(Transform):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from filbert.core.errors import SettingsError
 from filbert.core.settings import Settings
 from filbert.core.version import __version__
-from filbert.cpu.device import cpu_device
+from filbert.cpu.device import CpuDevice, cpu_device
+from filbert.cpu.launch import thread_pool
 from filbert.graph.compile import evaluate
-from filbert.graph.node import Node, Shape
+from filbert.graph.node import Kind, Node, Shape, in_order
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.model import Model
@@ -32,6 +34,7 @@ type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 
 RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "label", "variable", "ci_bound", "plot_axis"})
 WITH_MISSING = "_with_missing"  # ends the name of an outcome's whole column
+THREADED_ELEMENTS = 1_000_000  # below which waking other threads takes longer than the work
 MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
 RECORDED_SETTINGS = "chains", "draws", "thin", "method", "steps", "target_accept", "max_tree_depth"
@@ -57,10 +60,7 @@ def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
     layout = Layout(bound.dimensions, bound.observations)
     attributes = _attributes(settings, run) | {"missing_outcomes": sum(bound.missing.values())}
     drawn = {group: _at_draws(nodes, run.positions) for group, nodes in stored_nodes(bound, settings).items()}
-    drawn["sample_stats"] = {
-        name: ((), run.statistics[..., column].astype(STATISTIC_TYPES.get(name, np.float64)))
-        for column, name in enumerate(STATISTICS)
-    }
+    drawn["sample_stats"] = _statistics(run.statistics)
     phases = {"": slice(run.warmup_rows, None)} | ({"warmup_": slice(run.warmup_rows)} if run.warmup_rows else {})
     groups = {
         prefix + group: layout.dataset(
@@ -75,15 +75,38 @@ def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
 def assemble(groups: Mapping[str, xr.Dataset], attributes: Mapping[Any, Any]) -> xr.DataTree:
     import xarray as xr
 
-    return xr.DataTree(xr.Dataset(attrs=attributes), {name: xr.DataTree(group) for name, group in groups.items()})
+    trace = xr.DataTree(xr.Dataset(attrs=attributes))
+    trace.children = {name: xr.DataTree(group) for name, group in groups.items()}  # the constructor would copy each
+    return trace
 
 
 def _at_draws(nodes: Mapping[str, Node], positions: NDArray[Any]) -> Arrays:
-    values = evaluate(list(nodes.values()), positions.reshape(-1, positions.shape[2]), cpu_device())
-    return {
-        name: (node.shape, value.reshape(*positions.shape[:2], *node.lengths))
-        for (name, node), value in zip(nodes.items(), values, strict=True)
-    }
+    """Parameters with no bounds are views of the positions, if they make up most of those."""
+    chains, draws, dimension = positions.shape
+    plain = list(dict.fromkeys(node for node in nodes.values() if node.kind is Kind.INPUT))
+    values = {}
+    if 2 * sum(node.size for node in plain) > dimension and positions.dtype == np.float64:
+        for node in plain:
+            start = sum(int(np.asarray(offset.value)) for offset in node.operands)
+            values[next(name for name in nodes if nodes[name] is node)] = positions[..., start : start + node.size]
+    if rest := {name: node for name, node in nodes.items() if name not in values}:
+        work = chains * draws * sum(node.size for node in in_order(rest.values()))
+        device = cpu_device() if work > THREADED_ELEMENTS else _one_thread()
+        values |= zip(rest, evaluate(list(rest.values()), positions.reshape(-1, dimension), device), strict=True)
+    return {name: (node.shape, values[name].reshape(chains, draws, *node.lengths)) for name, node in nodes.items()}
+
+
+@functools.cache
+def _one_thread() -> CpuDevice:
+    return CpuDevice(threads=1)
+
+
+def _statistics(table: NDArray[Any]) -> Arrays:
+    def column(name: str) -> tuple[Shape, NDArray[Any]]:
+        return (), table[..., STATISTICS.index(name)].astype(STATISTIC_TYPES.get(name, np.float64), copy=False)
+
+    columns = (thread_pool().map if table.size > THREADED_ELEMENTS else map)(column, STATISTICS)
+    return dict(zip(STATISTICS, columns, strict=True))
 
 
 def data_groups(layout: Layout, attributes: Mapping[str, Any]) -> dict[str, xr.Dataset]:

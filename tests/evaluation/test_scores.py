@@ -67,6 +67,12 @@ def test_loo_of_a_normal_mean_is_exact_within_its_monte_carlo_error():
     assert abs(loo(MEAN, trace).elpd + 5.0216720416) < Z * error < 0.1
 
 
+def test_loo_of_a_model_with_an_angle():
+    model = "data y[row]; m ~ VonMises(0, 1); y ~ VonMises(m, 2)"
+    trace = sample(model, {"y": [3, -3, 2.5]}, draws=100, log_likelihood=True)
+    assert_like_arviz(loo(model, trace), trace)
+
+
 def test_a_constant_row_does_not_break_loo():
     model = "data y[row], x[row]; b ~ Normal(0, 1); y ~ Bernoulli(logit=b * x)"
     score = loo(model, sample(model, {"y": [1, 0, 1], "x": [1, 0, -0.5]}))

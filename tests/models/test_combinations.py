@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import filbert
+from filbert.models.binding import bind
 from tests.support.statistics import assert_mean, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
@@ -125,3 +126,14 @@ def test_an_ode_does_not_step_over_a_dose():
 def test_what_cannot_be_right_is_refused(text, message):
     with pytest.raises(filbert.ModelError, match=message):
         density(f"data y[row]\n{text}", 1, y=[1, 2])
+
+
+@pytest.mark.parametrize("exposure", [[2, 0.5], [2, 0]])
+@pytest.mark.parametrize("rate", ["E * exp(a + b)", "exp(a) * exp(b) * E", "3 * exp(a + b) * E / 3"])
+def test_an_exposure_joins_the_log_link_unless_it_has_zeros(rate, exposure):
+    model, data = f"data y[row], E[row]; a ~ Flat(); b[row] ~ Flat(); y ~ Poisson({rate})", {"y": [3, 0], "E": exposure}
+    value, gradient = filbert.log_density(model, data, {"a": 0.3, "b": [0.1, -1]})
+    means = np.exp([0.4, -0.7]) * exposure
+    assert value == pytest.approx(stats.poisson.logpmf(data["y"], means).sum())
+    assert gradient["b"] == pytest.approx(data["y"] - means)
+    assert bool(bind(filbert.Model(model), data).observations["y"].term.conditions) == (0 in exposure)

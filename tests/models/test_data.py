@@ -247,3 +247,11 @@ def test_json_by_column_or_by_row(tmp_path):
     ):
         with pytest.raises(DataError, match=message):
             from_file(tmp_path, content, "data.json")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_gap_is_found_in_a_matrix_that_is_scanned_in_blocks(order):
+    x = np.zeros((300_000, 8), np.float32, order=order)
+    x[299_998, 7] = np.nan
+    with pytest.raises(filbert.DataError, match=r"missing at position \[299998, 7\]"):
+        filbert.log_density("data X[row, k]; b[k] ~ Normal(0, 1); target += X @ b", {"X": x}, {"b": 0})

@@ -14,8 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from filbert.core.errors import DataError
+from filbert.cpu.launch import thread_pool
 
 NUMBER_TYPES = int, float, np.integer, np.floating, np.bool_, Decimal
+SCANNED_AT_ONCE = 2**20
 CACHED_LABELS = 100  # a short list, as of a matrix's columns, comes again with each item of a batch
 UNSTORABLE_WORDS = "has a character that no trace file can store."
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -122,16 +124,10 @@ class Column:
                 values = values.astype(np.float64)
             except (OverflowError, TypeError):
                 raise DataError(f"`{self.name}` has a number that a 64-bit float cannot hold.") from None
-        # A sum is finite only if every term is, and needs no second array.
-        with np.errstate(all="ignore"):
-            if (
-                values.dtype.kind == "f"
-                and not np.isfinite(values.sum(dtype=np.float64))
-                and not np.isfinite(values).all()
-            ):
-                self.require_present()
-                if not may_be_infinite:
-                    raise self.refuse(~np.isfinite(values), "which is not finite.")
+        if values.dtype.kind == "f" and not _is_finite(values):
+            self.require_present()
+            if not may_be_infinite:
+                raise self.refuse(~np.isfinite(values), "which is not finite.")
         return values
 
     def require_storable(self, codes: NDArray[Any], distinct: Any) -> None:
@@ -150,6 +146,15 @@ class Column:
         labels = (each := as_labels(distinct)).unique()
         merged = labels.get_indexer(each)
         return merged[codes].reshape(self.values.shape), labels
+
+
+def _is_finite(values: NDArray[Any]) -> bool:
+    """A large array is scanned in blocks on several threads, and needs no second array of its size."""
+    if values.size <= SCANNED_AT_ONCE:
+        return bool(np.isfinite(values).all())
+    values = values.T if values.flags.f_contiguous else values
+    blocks = np.array_split(values, min(len(values), values.size // SCANNED_AT_ONCE))
+    return all(thread_pool().map(lambda block: np.isfinite(block).all(), blocks))
 
 
 def as_labels(values: Any) -> pd.Index[Any]:

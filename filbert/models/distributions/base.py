@@ -115,6 +115,7 @@ class Distribution:
     name: ClassVar[str]
     support: ClassVar[Domain] = Domain.REAL
     is_proper: ClassVar[bool] = True
+    log_linked: ClassVar[str | None] = None  # an argument that costs less, and needs no check, as exp(…)
     transform: ClassVar[Transform | None] = None  # for a support that bounds do not describe
 
     def __init_subclass__(cls, name: str | None = None) -> None:

@@ -168,7 +168,7 @@ class BetaBinomial(Distribution):
 class Poisson(Distribution):
     """The mean is `rate`. For a log link, write `Poisson(exp(…))`."""
 
-    support = Domain.COUNT
+    support, log_linked = Domain.COUNT, "rate"
     rate: NonNegative
 
     def log_density(self, x: Node) -> Node:
@@ -194,8 +194,8 @@ class Poisson(Distribution):
 class NegativeBinomial(Distribution):
     """The mean is `mu`, and the variance is mu + mu² / phi."""
 
-    support = Domain.COUNT
-    mu: Positive
+    support, log_linked = Domain.COUNT, "mu"
+    mu: NonNegative
     phi: Positive
 
     def _log_odds(self) -> tuple[Node, Node]:

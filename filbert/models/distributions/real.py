@@ -9,7 +9,7 @@ from filbert.graph.routines.random import Noise
 from filbert.graph.structure import operand_of
 from filbert.models.distributions.base import Distribution, Domain, NonNegative, Positive, Real
 from filbert.models.distributions.stable import LOG_PI, LOG_TWO, TINY, beta_kernel, incomplete_beta
-from filbert.models.transforms import Bounds, Interval
+from filbert.models.transforms import Bounds, Circle
 from filbert.shaders import variates
 from filbert.shaders.special import HALF_LOG_TWO_PI
 
@@ -225,9 +225,9 @@ class SkewNormal(Distribution):
 
 @dataclass(frozen=True)
 class VonMises(Distribution):
-    """Angles in radians. A parameter stays between −π and π."""
+    """Angles in radians. A parameter is given between −π and π, and moves freely round the circle."""
 
-    transform = Interval((constant(-math.pi), constant(math.pi)))
+    transform = Circle()
     mu: Real
     kappa: NonNegative
 
