@@ -1,12 +1,14 @@
 """Sample the posteriors of posteriordb, and check each against its reference.
 
 `draws` is the count for each of 4 chains at which R-hat ≤ 1.02 and bulk ESS ≥ 400, and `z` is that run's greatest
-difference from the reference in standard errors. ESS/s is of the default run. The two ratios are over the stored
-run of nutpie, by wall time and by CPU time, and hold only on the machine that stored it.
+difference from the reference in standard errors. ESS/s is of the default run. The two ratios are over the better of
+nutpie's stored runs, with its diagonal and its low-rank metric, by wall time and by CPU time. They hold only on the
+machine that stored those.
 """
 
 import argparse
 import sys
+from statistics import geometric_mean
 
 from benchmarks import acceptance, posteriordb
 
@@ -30,7 +32,7 @@ def print_row(name, columns, facts, note):
 def run_filbert(names, arguments):
     from benchmarks import suite_filbert
 
-    threshold, passes = acceptance.threshold(), 0
+    threshold, passes, ratios = acceptance.threshold(), 0, []
     options = {"device": arguments.device} if arguments.device else {}
     print_cells("posterior", [title for title, *_ in COLUMNS], f"verdict at z ≤ {threshold:.2f}")
     for name in names:
@@ -41,12 +43,16 @@ def run_filbert(names, arguments):
         if ours:
             facts["ess_per_second"] = ours["ess_per_second"]
         if ours and "speed" in theirs:
-            facts["wall_ratio"] = ours["ess_per_second"] / theirs["speed"]["ess_per_second"]
-            facts["cpu_ratio"] = ours["ess_per_cpu_second"] / theirs["speed"]["ess_per_cpu_second"]
+            rivals = [theirs[key] for key in ("speed", "low_rank_speed") if key in theirs]
+            for ratio, key in ("wall_ratio", "ess_per_second"), ("cpu_ratio", "ess_per_cpu_second"):
+                facts[ratio] = ours[key] / max(rival[key] for rival in rivals)
+            ratios.append(facts["wall_ratio"])
         if "target_accept" in facts:
             note += f"; target_accept={facts['target_accept']}"
         print_row(name, COLUMNS, facts, note)
     print(f"{passes} of {len(names)} pass.")
+    if ratios:
+        print(f"By wall time, the lead has a geometric mean of {geometric_mean(ratios):.1f}, and is at least {min(ratios):.1f}.")
     return passes == len(names)
 
 

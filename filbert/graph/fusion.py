@@ -41,6 +41,19 @@ class Stage:
         return [(axis,) for axis in self.shape] if is_broadcast or is_partial else [self.shape]
 
     @property
+    def reads_across(self) -> bool:
+        """Whether it only sums transposed matrices, whose neighbours in memory lie along its last axis but one."""
+        last = len(self.shape) - 1
+        full = [
+            node
+            for node in (*self.computed, *self.loaded)
+            if node.shape and (node.kind is not Kind.BROADCAST or {last - 1, last} <= set(node.detail))
+            if node.kind is not Kind.ELEMENTWISE or node in self.loaded
+        ]
+        is_transposed = all(node.kind is Kind.BROADCAST and node.detail[-1] == last - 1 for node in full)
+        return bool(full) and is_transposed and not self.shared and all(map(is_reduction, self.tasks))
+
+    @property
     def is_rows(self) -> bool:
         return any(axis.holds_rows for axis in self.shape)
 

@@ -273,7 +273,8 @@ class Lowering:
             self.body(stage, place, homes, sums)
             return
         length = self.size(stage.loops[depth])
-        with self.summing(stage, place, homes, depth) as opened, _loop(length) as index:
+        kind = ir.LoopKind.SERIAL if 0 < depth == len(stage.loops) - 1 and stage.reads_across else ir.LoopKind.PARALLEL
+        with self.summing(stage, place, homes, depth) as opened, _loop(length, kind=kind) as index:
             place.indexes.append(index)
             place.flat = place.flat * length + index
             self.nest(stage, place, homes, sums | opened)
@@ -299,7 +300,7 @@ class Lowering:
         starts = self.array(part("starts"))
         with _loop(self.size(scatters[0].shape)) as group:
             group_sums = self.open_sums(scatters, self.uniform)
-            with _loop(starts[group + 1], start=starts[group]) as chunk:
+            with _loop(starts[group + 1], start=starts[group], kind=ir.LoopKind.SERIAL) as chunk:
                 for task in scatters:
                     self.builder.accumulate(group_sums[task][0], as_value(partials[task][chunk]))
             for task in scatters:

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import PrecisionError
 from filbert.core.settings import Settings
+from filbert.cpu.launch import usable_cores
 from filbert.graph.compile import Precision
 from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel
 from filbert.sampler.warmup import Checked
 
 POINTS, EARLY_POINTS = 8, 4
+MAX_THREADS = 4  # each holds a few arrays as long as the data
 SPACING = 3  # draws between the points of one chain, so that it has moved
 # Errors of this size in the log density change no probability by more than 5%, and average out far below that.
 MAX_SPREAD = 0.05
@@ -34,6 +36,7 @@ class AccuracyCheck:
     def __init__(self, bounds: Sequence[BoundModel], precision: Precision, settings: Settings) -> None:
         self.bounds, self.precision, self.is_automatic = bounds, precision, settings.precision == "auto"
         self._results: list[tuple[int, Future[PrecisionError | None]]] = []
+        self._threads = min(max(usable_cores() // 4, 1), MAX_THREADS)
         self._worker = ThreadPoolExecutor(1)
 
     def inspect(self, checked: Checked) -> None:
@@ -58,12 +61,11 @@ class AccuracyCheck:
         is_early: bool = False,
     ) -> PrecisionError | None:
         """The arrays are by chain, and the first two then by draw."""
-        if self.precision is Precision.F64:
-            return None
         numbers = np.arange(min(EARLY_POINTS if is_early else POINTS, values[:, ::SPACING].size))
         chains, rows = numbers % len(values), numbers // len(values) * SPACING
         positions, values = positions[chains, rows].astype(np.float64), values[chains, rows]
-        spread = np.ptp(values - [values_at([bound.log_density], position)[0] for position in positions])
+        with ThreadPoolExecutor(self._threads) as pool:
+            spread = np.ptp(values - list(pool.map(lambda point: values_at([bound.log_density], point)[0], positions)))
         if not spread <= MAX_SPREAD + is_early * EARLY_RELATIVE_SPREAD * np.ptp(values):
             return self._failure(f"differences of the log density are off by {spread:.2g}")
         grain = np.max(np.spacing(np.abs(positions).astype(np.float32)) / scales[chains])

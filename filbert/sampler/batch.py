@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,11 +49,12 @@ def sample_many(
     plan: Plan,
     deadline: float = math.inf,
     poll: Callable[[Engine], object] = lambda engine: None,
+    statistics: bool = True,
 ) -> list[Run | FilbertError]:
     """A run or an error for each item, whose random numbers depend only on the seed and the text of its key.
 
     `deadline` is the seconds that an item may take, counting its own share of each dispatch. `poll` is called
-    between dispatches, and may fail items, or raise to end the batch.
+    between dispatches, and may fail items, or raise to end the batch. Without `statistics`, a run may lack them.
     """
     results: dict[int, Run | FilbertError] = {}
     together: dict[Hashable, dict[int, Item]] = defaultdict(dict)
@@ -80,22 +81,36 @@ def sample_many(
             bound, first.work, *groups, initial, item_seed(seed, key)
         )
     for items in together.values():
-        results.update(zip(items, _sample(list(items.values()), settings, seed, plan, deadline, poll), strict=True))
+        for part in _fitting(list(items.items()), settings, plan):
+            if isinstance(part, tuple):
+                results[part[0]] = part[1]
+                continue
+            engine = _finished(list(part.values()), settings, plan, deadline, poll)
+            results.update(zip(part, engine.results(seed, statistics), strict=True))
     return [results[number] for number in range(len(bounds))]
 
 
-def _sample(
-    items: list[Item], settings: Settings, seed: int, plan: Plan, deadline: float, poll: Callable[[Engine], object]
-) -> list[Run | FilbertError]:
-    largest = max((item.work for item in items), key=lambda work: work.dimension)
+def _fitting(
+    items: list[tuple[int, Item]], settings: Settings, plan: Plan
+) -> Iterator[dict[int, Item] | tuple[int, FilbertError]]:
+    """Parts that fit in memory, and the error of each item that does not fit alone."""
+    largest = max((item.work for _, item in items), key=lambda work: work.dimension)
     everything = settings.model_copy(update={"chains": len(items) * settings.chains})
     try:
         require_room(memory_needs(largest, everything, 0, plan.info, plan.tree, plan.precision), plan.info)
     except FilbertError as error:
         if len(items) == 1:
-            return [error]
-        halves = items[: len(items) // 2], items[len(items) // 2 :]
-        return [result for half in halves for result in _sample(half, settings, seed, plan, deadline, poll)]
+            yield items[0][0], error
+        else:
+            for half in items[: len(items) // 2], items[len(items) // 2 :]:
+                yield from _fitting(half, settings, plan)
+    else:
+        yield dict(items)
+
+
+def _finished(
+    items: list[Item], settings: Settings, plan: Plan, deadline: float, poll: Callable[[Engine], object]
+) -> Engine:
     graphs = [item.bound.density_graph for item in items]
     engine = Engine(items, Graphs(graphs, None if plan.schedule == "grid" else settings.chains), settings, plan)
     while engine.running.any():
@@ -103,4 +118,4 @@ def _sample(
         poll(engine)
         for late in np.flatnonzero(engine.running & (engine.seconds > deadline)).tolist():
             engine.fail(late, DeadlineError(f"Sampling did not end within the deadline of {deadline:g} s."))
-    return engine.results(seed)
+    return engine

@@ -75,6 +75,10 @@ class Driver(ABC):
         arrays = [self.ensemble.arrays[name].reshape(rows, -1) for name in names]
         typed = [array.astype(real.dtype, copy=False) if array.dtype.kind == "f" else array for array in arrays]
         buffers = device.put(typed, interleaved)
+        if names[0] == "integers" and buffers[0].host is None and not interleaved:
+            # They are read after every dispatch, which in host memory takes no transfer.
+            buffers[0] = device.allocate(Type.I32, *arrays[0].shape, Placement.HOST)
+            np.copyto(buffers[0].array, arrays[0])
         pairs = zip(names, buffers, arrays, strict=True)
         self._copies += [(name, buffer, array) for name, buffer, array in pairs if buffer.host is not array]
         return buffers
@@ -89,20 +93,21 @@ class Driver(ABC):
         """Work for a moment."""
 
     def fetch(self, names: Sequence[str] = (*STATE, *NOTED)) -> None:
-        if copies := [(buffer, array) for name, buffer, array in self._copies if name in names]:
-            for (_, array), values in zip(copies, copies[0][0].device.read([b for b, _ in copies]), strict=True):
-                np.copyto(array, values)
+        copies = [(buffer, array) for name, buffer, array in self._copies if name in names]
+        far = iter(self.spans.device.read([buffer for buffer, _ in copies if buffer.host is None]))
+        for buffer, array in copies:
+            np.copyto(array, next(far) if buffer.host is None else buffer.host)
 
     def send(self, names: Sequence[str] = (*STATE, *TABLES)) -> None:
         """Give the device what the host has changed."""
         for device in {buffer.device for _, buffer, _ in self._copies}:
             device.upload([(b, array) for name, b, array in self._copies if name in names and b.device is device])
 
-    def results(self) -> list[NDArray[Any]]:
+    def results(self, statistics: bool = True) -> list[NDArray[Any]]:
         """The positions and the statistics, by item, chain and row. Rows that no chain reached are undefined."""
-        ensemble, arrays = self.ensemble, self.spans.device.read(self.outputs)
+        ensemble, arrays = self.ensemble, self.spans.device.read(self.outputs[: 1 + statistics])
         shapes = ((len(ensemble.shapes), ensemble.chains, -1, width) for width in (ensemble.dimension, len(STATISTICS)))
-        return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
+        return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=False)]
 
     def saved(self, rows: int) -> dict[str, NDArray[Any]]:
         """A copy of everything, with this many rows of the results."""

@@ -60,14 +60,17 @@ class Engine:
                     for checked in self.warmup.update(warming):
                         self._check.inspect(checked)
                 self.driver.send()
-        for item, error in self._check.failures(wait=not self.running.any()):
-            self.fail(item, error)
+        self._collect_checks(wait=not self.running.any())
         self.seconds += running * ((time.perf_counter() - started) / max(int(running.sum()), 1))
 
     def fail(self, item: int, error: FilbertError) -> None:
         self.errors.setdefault(item, error)
         self.running[item], self.field("orders.stop")[item] = False, 0
         self.driver.send(["integers"])
+
+    def _collect_checks(self, wait: bool) -> None:
+        for item, error in self._check.failures(wait):
+            self.fail(item, error)
 
     def _find_failed_starts(self) -> None:
         failed = (self.field("attempts") == START_ATTEMPTS) & (self.field("valid_starts") == 0)
@@ -80,8 +83,7 @@ class Engine:
 
     def saved(self) -> dict[str, NDArray[Any]]:
         """All that `restore` needs. Checks that are under way end first, so that none is lost."""
-        for item, error in self._check.failures(wait=True):
-            self.fail(item, error)
+        self._collect_checks(wait=True)
         finished = (self.field("draw") - self.field("orders.tune")).max() // self.settings.thin
         return self.driver.saved(self.settings.kept_rows[0] + max(finished, 0)) | {"seconds": self.seconds.copy()}
 
@@ -94,10 +96,12 @@ class Engine:
         self.seconds[:] = saved["seconds"]
         self.running[:] = (self.field("draw") < tunes + self.settings.draws).any(axis=1)
 
-    def results(self, seed: int) -> list[Run | FilbertError]:
+    def results(self, seed: int, with_statistics: bool = True) -> list[Run | FilbertError]:
         """An item that is still running gives the draws that it has."""
+        self._collect_checks(wait=True)
         self.driver.fetch(["reals"])
-        positions, statistics = self.driver.results()
+        positions, *others = self.driver.results(with_statistics or self.plan.precision is not Precision.F64)
+        statistics = others[0] if others else positions[..., :0]
         return [
             self.errors.get(item) or self._result(item, seed, positions[item], statistics[item])
             for item in range(len(self.items))
@@ -113,7 +117,7 @@ class Engine:
         kept, last = chains if len(chains) < settings.chains else slice(None), first + finished[chains].min()
         rows = np.r_[:tune, first:last] if first > tune else slice(last)
         positions, statistics = positions[kept][:, rows, : bound.dimension], statistics[kept][:, rows]
-        if not tune:
+        if not tune and self.plan.precision is not Precision.F64:
             scales = field("tree.trajectory.scales")[item, kept, : bound.dimension]
             if error := self._check.compare(bound, positions, statistics[..., STATISTICS.index("lp")], scales):
                 return error

@@ -21,17 +21,19 @@ MIXING, PLAIN_GAIN = 0.25, 2.5
 MIN_POINTS = 64
 
 
-def best_depths(jumps: Reals, offsets: Reals, overheads: Reals, settings: Settings) -> NDArray[Any]:
+def best_depths(jumps: Reals, count: int, offsets: Reals, overheads: Reals, settings: Settings) -> NDArray[Any]:
     """The number of doublings for each item.
 
-    `jumps` holds means by item and depth: those of the coordinates, those of their squares, and the steps. `offsets`
-    are draws less the centre of those squares, by item and point. `overheads` is the other work of a draw, in steps.
+    `jumps` holds means of `count` draws, by item and depth: those of the coordinates, those of their squares, and the
+    steps. `offsets` are draws less the centre of those squares, by item and point. `overheads` is the other work of a
+    draw, in steps.
     """
     variances = np.concatenate([(offsets**2).mean(axis=1), (offsets**2).var(axis=1)], axis=1)[:, None]
     # A jump of 2 · variance · (1 − ρ) gives (1 − ρ) / (1 + ρ) effective draws, and tails never get more than one.
     firsts, seconds = np.split(np.minimum(jumps[..., :-1] / (2 * variances), 1), 2, axis=2)
-    # The least of many squares would be mostly noise.
-    moved = np.minimum(firsts.min(axis=2), seconds.mean(axis=2))
+    # The least of many estimates is too low, by about this factor. That of the squares would be mostly noise.
+    luck = 1 + np.sqrt(3 * np.log(firsts.shape[2]) / count)
+    moved = np.minimum(np.minimum(luck * firsts.min(axis=2), firsts.mean(axis=2)), seconds.mean(axis=2))
     effective = np.nan_to_num(moved / (2 - moved))
     effective = np.minimum(effective, effective[:, -1:])
     rates = effective / (jumps[..., -1] + overheads[:, None])

@@ -5,7 +5,6 @@ Items that reach a stop together are handled together, but nothing passes betwee
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import MAX_AUTOMATIC_TUNE, Settings
+from filbert.cpu.launch import thread_pool
 from filbert.sampler.centring import Hierarchy, Points
 from filbert.sampler.chain import NOTES
 from filbert.sampler.ensemble import Ensemble, Shape
@@ -26,7 +26,7 @@ LAST_WINDOW, LAST_SHARE = 25, 0.1
 # The first windows are far from the posterior and have a poor metric, so deep trees would be wasted.
 EARLY_DEPTHS = 4, 5, 6, 7
 # Windows count from 0.
-LOW_RANK_FROM, CENTRING_FROM, JUDGED_FROM, HARD_FROM = 1, 2, 4, 6
+LOW_RANK_FROM, CENTRING_FROM, CHECKED_WINDOW, JUDGED_FROM, HARD_FROM = 1, 2, 2, 4, 6
 # A posterior that its metric leaves further from normal than this gets more windows, to find its divergences.
 MAX_MISFIT = 2.0
 # Beyond this its curvature varies so much that it is given smaller steps, though none has diverged yet.
@@ -38,6 +38,7 @@ MAX_DIVERGING, MAX_RAISED_TARGET = 0.002, 0.95
 # A chain is restarted beside the best if the log of its mode's mass is less by this, and a half for each parameter.
 NEGLIGIBLE_MASS = 15.0
 STEP_SIZE_SPREAD = 2.5
+ITEMS_FOR_A_THREAD = 128
 
 
 @dataclass(frozen=True)
@@ -74,24 +75,35 @@ class Warmup:
         else:
             self._release(everything, 0)
 
-    def update(self, arrived: NDArray[Any]) -> Iterator[Checked]:
+    def update(self, arrived: NDArray[Any]) -> list[Checked]:
         """Learn from the windows of these items, and give them their next orders."""
         ensemble, alike = self.ensemble, defaultdict(list)
         facts = (ensemble.field(name)[arrived, 0].tolist() for name in ("draw", "orders.tune"))
         for item, *key in zip(arrived.tolist(), *ensemble.windows[arrived, :2].T.tolist(), *facts, strict=True):
             alike[ensemble.shapes[item], *key].append(item)
-        for (shape, number, rows, draw, tune), members in alike.items():
-            items = np.array(members)
-            with np.errstate(all="ignore"):
-                window = _Window(ensemble, items, shape, rows)
-                if draw == tune:
-                    self._finish(window, tune)
-                else:
-                    self._adapt(window, number, draw)
-            if draw == tune or number == CENTRING_FROM:
-                metric = window.metric
-                least = metric.scales * (1 + metric.stretches.min(axis=1, initial=0))[:, None, None]
-                yield Checked(items, window.points, least, is_early=draw < tune)
+        tasks: list[tuple[Any, ...]] = [
+            (np.array(members[start : start + ITEMS_FOR_A_THREAD]), *key)
+            for key, members in alike.items()
+            for start in range(0, len(members), ITEMS_FOR_A_THREAD)
+        ]
+        results = (thread_pool().map if len(arrived) > ITEMS_FOR_A_THREAD else map)(
+            lambda task: self._update(*task), tasks
+        )
+        return [checked for checked in results if checked]
+
+    @np.errstate(all="ignore")
+    def _update(
+        self, items: NDArray[Any], shape: Shape, number: int, rows: int, draw: int, tune: int
+    ) -> Checked | None:
+        window = _Window(self.ensemble, items, shape, rows)
+        if draw == tune:
+            self._finish(window, tune)
+        else:
+            self._adapt(window, number, draw)
+        if draw < tune and number != CHECKED_WINDOW:
+            return None
+        least = window.metric.scales * (1 + window.metric.stretches.min(axis=1, initial=0))[:, None, None]
+        return Checked(items, window.points, least, is_early=draw < tune)
 
     def _order(self, items: Any, number: int, draw: int, stop: int) -> None:
         field, limit = self.ensemble.field, self.settings.max_tree_depth
@@ -153,7 +165,9 @@ class Warmup:
                 ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., np.r_[:size, width : width + size, -1]] / count
             )
             offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
-            depths = best_depths(jumps, offsets.reshape(len(items), -1, size), ensemble.costs[items, 1], self.settings)
+            depths = best_depths(
+                jumps, count, offsets.reshape(len(items), -1, size), ensemble.costs[items, 1], self.settings
+            )
             # The draw of a tree lies half of its length away, on average.
             name, lengths = ("hmc_steps", 1 << (depths - 1)) if is_hmc else ("depth", depths)
             ensemble.field(f"orders.{name}")[items] = lengths[:, None]

@@ -154,7 +154,7 @@ def test_the_forward_and_backward_passes_share_one_loop_over_the_rows():
 
 def test_new_data_and_new_priors_compile_nothing():
     programs = {
-        compile_graph(leapfrog_chain, graph, Precision.F64, cpu_device()).program
+        compile_graph(leapfrog_chain, graph, Precision.F64, cpu_device(), has_groups=False).program
         for graph in (radon(50, 5), radon(999, 70, 2.5), radon(2, 2))
     }
     assert len(programs) == 1

@@ -38,7 +38,7 @@ CASES = {
     "holes ~ Normal(a[g] + s * c[g] * level + m * level, 2)": (30, 0),
     "y ~ Normal(a[g] + d[h] * x, s)": (120, 4),
     "hit ~ Bernoulli(logit=m * flag + Few @ u)": (16, 0),
-    "hit ~ Bernoulli(logit=a[g] + e[top] + d[h] + m * level + s * flag)": (480, 4),
+    "hit ~ Bernoulli(logit=a[g] + e[top] + d[h] + m * level + s * flag)": (480, 2),
     "count ~ Poisson(exp(a[g] + m))": (30 * 12, 0),
     "count ~ NegativeBinomial(exp(m * flag), s)": (24, 0),
     "y ~ StudentT(4, a[g] + e[top] + m * level, s)": (ROWS, 0),

@@ -22,9 +22,16 @@ def hoisted(terms: Sequence[Node]) -> list[Node]:
     if not any(node.operands[1:] and node.operands[1].detail == "index" for node in in_order(terms, row_operands)):
         return list(terms)
     forms, changes = linear_parts(terms), {}
-    for node in in_order(terms, lambda node: () if node in forms else row_operands(node)):
-        if node in forms and len(parts := _absorbed(forms[node], node.size)) < len(forms[node]):
+
+    def visit(node: Node) -> tuple[Node, ...]:
+        """A product with a column, such as an outcome's sign, is better left outside the sum that it scales."""
+        if node not in forms or node.is_a("multiply"):
+            return row_operands(node)
+        if len(parts := _absorbed(forms[node], node.size)) < len(forms[node]):
             changes[node] = sum_of(parts, node.shape)
+        return ()
+
+    in_order(terms, visit)
     return rebuilt(terms, changes)
 
 
