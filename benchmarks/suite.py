@@ -52,7 +52,9 @@ def run_filbert(names, arguments):
         print_row(name, COLUMNS, facts, note)
     print(f"{passes} of {len(names)} pass.")
     if ratios:
-        print(f"By wall time, the lead has a geometric mean of {geometric_mean(ratios):.1f}, and is at least {min(ratios):.1f}.")
+        print(
+            f"The lead in wall time is {geometric_mean(ratios):.1f}× on average, and at least {min(ratios):.1f}×."
+        )
     return passes == len(names)
 
 

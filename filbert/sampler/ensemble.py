@@ -21,7 +21,7 @@ from filbert.shaders.geometry import GROUP_LENGTH, LOADINGS, SIZE
 from filbert.shaders.philox import Key
 
 # The draws that the chains of an item note in one window.
-WINDOW_POINTS, MIN_WINDOW_ROWS, MAX_WINDOW_ELEMENTS = 256, 4, 2**24
+MIN_WINDOW_POINTS, MAX_WINDOW_POINTS, MIN_WINDOW_ROWS, MAX_WINDOW_ELEMENTS = 32, 256, 4, 2**24
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Shape(NamedTuple):
 
 
 def window_rows(chains: int, dimension: int) -> int:
-    return max(min(WINDOW_POINTS, MAX_WINDOW_ELEMENTS // (2 * dimension)) // chains, MIN_WINDOW_ROWS)
+    points = min(max(MAX_WINDOW_ELEMENTS // (2 * dimension), MIN_WINDOW_POINTS), MAX_WINDOW_POINTS)
+    return max(points // chains, MIN_WINDOW_ROWS)
 
 
 def _aligned_zeros(*shape: int) -> Reals:

@@ -174,9 +174,9 @@ def test_after_a_lost_device_the_next_run_works(vulkan, monkeypatch):
 
     from filbert.gpu.commands import Commands
 
-    real_wait, options = Commands._wait, {"device": vulkan.info.id, "tune": 5, "draws": 5}
+    real_wait, options = Commands.wait, {"device": vulkan.info.id, "tune": 5, "draws": 5}
     with monkeypatch.context() as patch:
-        patch.setattr(Commands, "_wait", lambda *arguments: real_wait(*arguments) or vk.VK_ERROR_DEVICE_LOST)
+        patch.setattr(Commands, "wait", lambda self: real_wait(self) or self.queue.check(vk.VK_ERROR_DEVICE_LOST))
         with pytest.raises(filbert.DeviceError, match="the device was lost"):
             sample("x ~ Normal(0, 1)", **options)
     assert vulkan.closed
