@@ -26,6 +26,8 @@ def _product(left: Term, right: Term) -> Term:
 @rule("Dot")
 def _dot(t: Translator, out: Variable, a: Variable, b: Variable) -> Term | Variable:
     """PyTensor multiplies vectors as matrices of one row or column."""
+    if core_op(out).__module__.startswith("pytensor.sparse"):
+        return _sparse_dot(t, out, a, b)
     (rows, inner), columns = t.shape(a), t.shape(b)[1]
     if inner == 1:
         if columns > 1:
@@ -41,7 +43,7 @@ def _dot(t: Translator, out: Variable, a: Variable, b: Variable) -> Term | Varia
 def _sparse_dot(t: Translator, out: Variable, a: Variable, b: Variable) -> Term:
     if t.varies(a) or not hasattr(matrix := t.value(a), "tocoo"):
         raise Untranslatable("a product with a sparse matrix, other than of constant data on its left")
-    entries, width = matrix.tocoo(), t.shape(b)[1]
+    entries, width = matrix.tocoo(), t.size(b) // t.shape(b)[0]
     sources, targets = ((at[:, None] * width + np.arange(width)).ravel() for at in (entries.col, entries.row))
     products = terms.infix("*", t.constant(entries.data.repeat(width)), gather(t, b, sources))
     return sum_by(t, products, targets, t.shape(out))

@@ -231,6 +231,15 @@ def _bessel(t: Translator, out: Variable, x: Variable) -> Variable:
     return pt.exp(pt.log(out))
 
 
+@rule("Ive", "I1")
+def _bessel_of_order(t: Translator, out: Variable, *inputs: Variable) -> Term | Variable:
+    if kind(out) == "I1":
+        return pt.sign(inputs[0]) * pt.iv(1, abs(inputs[0]))
+    if t.varies(inputs[0]) or t.range(inputs[0])[0] < 0:
+        raise Untranslatable("a Bessel function whose order is negative, or depends on a parameter")
+    return elementwise("ive", *map(t.term, inputs))
+
+
 @rule("Gamma")
 def _gamma(t: Translator, out: Variable, x: Variable) -> Variable:
     whole = pt.exp(pt.gammaln(x))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import equal_computations
 
 from filbert.interop import terms
 from filbert.interop.algebra import cholesky_factor
@@ -63,7 +64,7 @@ def _reciprocal(x: Variable) -> Variable:
 def _mean_count(n: Variable, p: Variable) -> Variable:
     for odds in operands(p, "Sigmoid"):
         logs = [item for side in operands(odds, "Sub") for item in operands(side, "Log")]
-        if len(logs) == 2 and plain(logs[0]) is plain(n):
+        if len(logs) == 2 and equal_computations([plain(logs[0])], [plain(n)]):
             return logs[1]
     return n * (1 - p) / p
 
@@ -80,7 +81,7 @@ def _ordinal(p: Variable) -> Arguments | None:
 
 @dataclass(frozen=True)
 class Law:
-    """A call of a distribution. `needs_cdf` and the like are settled while it is built."""
+    """A call of a distribution."""
 
     family: str
     arguments: dict[str, Term]
@@ -137,6 +138,8 @@ class LawReader:
     def family(self, name: str, given: Arguments) -> Law:
         form = max(FAMILIES[name], key=lambda form: len(given.keys() & form.domains().keys()))
         domains, own = form.domains(), form.support.rank
+        if own == 2 < len(self.axes):
+            raise Untranslatable
         arguments = {key: self._argument(key, given[key], domain.rank, own) for key, domain in domains.items()}
         bounds = self.bounds(*(None if key in domains else given.get(key) for key in ("lower", "upper")))
         return Law(name, arguments | bounds, form.has_cdf())

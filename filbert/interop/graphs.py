@@ -12,15 +12,24 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.tensor.random.op import RNGConsumerOp
 
 type Variable = Any
 
-PYTHON = Mode(linker="py", optimizer=None)
 TINY = math.ulp(0.0)
 ANYTHING, POSITIVE = (-math.inf, math.inf), (TINY, math.inf)
 RANGES = {"Exp": POSITIVE, "Softplus": POSITIVE, "Sigmoid": (TINY, math.nextafter(1, 0))}
 KEEP_SIGN = "Add", "Mul", "TrueDiv", "Reciprocal", "Sqrt", "Sqr", "Abs", "Sum", "DimShuffle"
+
+
+def _fill_by_where(graph: Any, node: Any) -> list[Variable]:
+    """PyTensor interprets `fill`, which every gradient has, one element at a time."""
+    like, value = node.inputs
+    return [pt.switch(np.array(True), value, like).astype(value.dtype)]
+
+
+PYTHON = Mode(linker="py", optimizer=dfs_rewriter(node_rewriter([pt.fill])(_fill_by_where)))
 
 
 class Untranslatable(Exception):

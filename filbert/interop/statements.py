@@ -36,8 +36,8 @@ class Presentation:
 
 
 class Translation:
-    """For the check, `parameters` and `stored` have the text's names as PyMC's
-    graphs, and `jacobians` has what a variable's statements add to its log density.
+    """For the check, `parameters` and `stored` have PyMC's graph for each of the text's names,
+    and `jacobians` has what a variable's statements add to its log density.
     """
 
     def __init__(self, model: Any, start: Start, presentation: Presentation) -> None:
@@ -166,7 +166,6 @@ class Translation:
         density = self._logp(rv)
         shape, term = self.t.shape(density), self.t.translate(density)
         if shape not in (column.lengths, column.lengths[:-1]):
-            self._add(head, Law("Custom", {"logp": terms.number(0)}, False).term(), column)
             return self._potential(density)
         key = "logp" if shape == column.lengths else "vector_logp"
         term, _ = terms.fit(term, column.axes[: len(shape)])

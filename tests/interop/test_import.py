@@ -60,7 +60,7 @@ def test_the_text_reads_as_if_written_by_hand():
 
 def test_pymcs_functions_take_the_trace():
     original = pymc_models.build("radon")
-    trace = sample(*from_pymc(original), log_likelihood=True, **SHORT)
+    trace = sample(original, log_likelihood=True, **SHORT)
     ours, posterior = trace["log_likelihood"]["y"].values, trace["posterior"]
     del trace["log_likelihood"]
     assert posterior["a"].dims == ("chain", "draw", "county")
@@ -77,7 +77,7 @@ def test_pymcs_functions_take_the_trace():
 @pytest.mark.parametrize("name", ["multilevel", "centred", "categorical"])
 def test_bambi_predicts_what_the_model_fitted(name):
     original = bambi_models.build(name)
-    trace = sample(*from_pymc(original), log_likelihood=True, **SHORT)
+    trace = sample(original, log_likelihood=True, **SHORT)
     assert "__obs__" not in trace["posterior"].dims
     original.predict(trace, kind="response", random_seed=1)
     posterior, (outcome,) = trace["posterior"], trace["observed_data"].data_vars.values()
@@ -102,7 +102,7 @@ def test_the_trace_has_pymcs_names_and_coordinates():
         pm.Deterministic("bare", x[0] + x[1] + x[2][1] + x[3][0] + x[1][2] + x[4][1])
         pm.Deterministic("data", x[0][:, None] * pm.Data("unit", 2.0), dims=("dose (mg)", None))
         pm.Data("unused", [1, 2, 3], dims="odd")
-    trace = sample(*from_pymc(original), **SHORT)
+    trace = sample(original, **SHORT)
     for name, labels in coords.items():
         assert list(trace["posterior"][f"inner::{name} effect"][name].values) == list(labels)
     assert trace["posterior"]["inner::bare"].dims[2:] == ("inner::bare_dim_0",)
@@ -113,7 +113,7 @@ def test_the_trace_has_pymcs_names_and_coordinates():
 def test_chains_start_at_pymcs_initial_values():
     with pm.Model() as original:
         pm.Mixture("x", [0.5, 0.5], pm.Normal.dist([0, 60], 1), initval=60)
-    assert sample(*from_pymc(original), **SHORT)["posterior"]["x"].min() > 50
+    assert sample(original, **SHORT)["posterior"]["x"].min() > 50
 
 
 def test_data_is_read_when_the_model_is_imported():
@@ -141,6 +141,19 @@ def test_predictors_of_any_scale_can_be_checked():
         pm.OrderedLogistic("grade", eta, pm.Normal("cuts", [-1, 1]), observed=np.arange(30) % 3)
         pm.Poisson("count", pt.exp(eta), observed=np.arange(30))
     assert "OrderedLogistic" in from_pymc(original)[0].source
+
+
+def test_a_model_whose_initial_point_is_invalid_can_be_checked():
+    with pm.Model() as original:
+        pm.Normal("y", 0, pm.Normal("a") - abs(pm.Normal("b")) - 0.5, observed=1.0)
+    assert list(from_pymc(original)[0].parameters) == ["a", "b"]
+
+
+def test_bounds_may_be_infinite_in_some_rows():
+    with pm.Model() as original:
+        pm.TruncatedNormal("y", pm.Normal("mu"), lower=0, upper=[2, np.inf], observed=[1, 3])
+    expected = stats.truncnorm.logpdf([1, 3], 0, [2, np.inf]).sum() + stats.norm.logpdf(0)
+    assert filbert.log_density(*from_pymc(original), {"mu": 0})[0] == pytest.approx(expected)
 
 
 def test_a_long_loop_imports():

@@ -35,7 +35,8 @@ pt.abs(v) ** 0.5; pt.sign(v); pt.floor(v); pt.ceil(v); pt.trunc(3 * v); (3 * v).
 pt.switch(v > 0, pt.sqrt(pt.abs(w)), s); ifelse(s > 0, v, w * 2); pt.clip(v, -p, p); pt.maximum(v, w); pt.minimum(v, 0)
 pt.arctan2(v, w); pt.arcsinh(v); pt.arccosh(1 + p); pt.arctanh(p); pt.arcsin(p); pt.tan(v); pt.cosh(v); pt.exp2(v)
 pt.erf(v); pt.erfc(v); pt.erfcx(9 * v); pt.log(pt.erfc(v)); pt.erfinv(p); pt.erfcinv(p); pm.math.probit(p)
-pt.gamma(3 * v); pt.gammaln(p); pt.i0(v); pt.log(pt.i0(v)); pt.gammainc(1 + p, p); pt.gammaincc(2, p)
+pt.gamma(3 * v); pt.gammaln(p); pt.i0(v); pt.log(pt.i0(v))
+pt.i1(v); pt.ive(np.arange(3), p); pt.gammainc(1 + p, p); pt.gammaincc(2, p)
 pt.betainc(2, 3, p)
 pt.log(pt.sigmoid(v)); pt.log(1 - pt.sigmoid(v)); pt.log(1 + pt.exp(v)); pt.log(1 - pt.exp(-p)); pt.exp(v) - 1
 s / (1 + pt.exp(-v)); pt.exp(v) / (1 + pt.exp(v)); pt.log(pt.exp(v) + pt.exp(w)); pt.log(pt.exp(M).sum(1))
@@ -185,6 +186,7 @@ def test_a_distribution_imports_as_an_observation_and_as_a_prior(entry):
         ("Uniform('x', 0, 9, default_transform=T.logodds, initval=0.5)", "x ~ Flat(lower=0, upper=1, init=0.5)"),
         ("Uniform('x', 0, 1, shape=3, default_transform=T.simplex)", "x_simplex__[2] ~ Flat()"),
         ("Uniform('x', 0, pm.HalfNormal('top'), initval=0.25)", "top ~ HalfNormal(1, init=1)"),
+        ("VonMises('x', 3, 9)", "x ~ VonMises(3, 9"),
         ("Normal('x', 500, 10)", "x ~ Normal(500, 10, init=500)"),
         ("Normal('x', 5, 10)", "x ~ Normal(5, 10)"),
         ("LKJCholeskyCov('x', n=2, eta=2, sd_dist=pm.Normal.dist(1, 1))", "x_sd[2] ~ Flat(lower=0)"),

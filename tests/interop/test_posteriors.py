@@ -5,7 +5,6 @@ import nutpie
 import pytest
 from arviz_stats.base import array_stats
 
-from filbert.interop import from_pymc
 from tests.support import bambi_models, pymc_models
 from tests.support.statistics import Z, sample
 
@@ -36,7 +35,7 @@ def assert_agree(ours, theirs):
 @pytest.mark.parametrize("name", pymc_models.MODELS)
 def test_a_pymc_model_has_nutpies_posterior(name):
     model = pymc_models.build(name)
-    ours = sample(*from_pymc(model), **OPTIONS)
+    ours = sample(model, **OPTIONS)
     compiled = nutpie.compile_pymc_model(model)
     assert_agree(ours, nutpie.sample(compiled, seed=1, cores=1, progress_bar=False, **OPTIONS))
 
@@ -44,5 +43,5 @@ def test_a_pymc_model_has_nutpies_posterior(name):
 @pytest.mark.parametrize("name", bambi_models.FORMULAS)
 def test_a_bambi_model_has_nutpies_posterior(name):
     model = bambi_models.build(name)
-    ours = sample(*from_pymc(model), **OPTIONS)
+    ours = sample(model, **OPTIONS)
     assert_agree(ours, model.fit(inference_method="nutpie", random_seed=1, cores=1, progressbar=False, **OPTIONS))

@@ -40,7 +40,7 @@ FORMULAS = {
     "binomial": (["p(hits, n) ~ x + z"], {"family": "binomial", "link": "probit"}),
     "offset": (["count ~ x + offset(log(time))"], {"family": "negativebinomial"}),
     "inflated": (["count ~ x", "psi ~ z"], {"family": "zero_inflated_poisson"}),
-    "beta": (["share ~ bs(x, df=4)"], {"family": "beta"}),
+    "beta": (["share ~ x + I(z ** 2)"], {"family": "beta"}),
     "distributional": (["y ~ x", "sigma ~ z"], {"family": "t"}),
     "survival": (["censored(time, ended) ~ x"], {"family": "weibull", "link": "log"}),
     "ordinal": (["grade ~ 0 + z + scale(x)"], {"family": "cumulative"}),

@@ -251,6 +251,20 @@ def hsgp(r, m):
 
 
 @model
+def seasons(r, m):
+    x, kernel = np.linspace(0, 6, 50), pm.gp.cov.Periodic(1, 2.0, pm.LogNormal("length", 0, 0.3))
+    season = pm.gp.HSGPPeriodic(m=4, scale=pm.HalfNormal("size"), cov_func=kernel).prior("f", x[:, None])
+    pm.Normal("y", season, 1, observed=np.sin(np.pi * x) + r.normal(size=50))
+
+
+@model
+def piecewise_hazard(r, m):
+    ends, group = r.uniform(0, 4, (30, 1)), r.integers(2, size=(30, 1))
+    exposure, died = (ends - np.arange(4)).clip(0, 1), np.floor(ends) == np.arange(4)
+    pm.Poisson("died", exposure * pm.Gamma("base", 1, 1, shape=4) * pt.exp(pm.Normal("b") * group), observed=died)
+
+
+@model
 def random_walk(r, m):
     m.add_coord("day", pd.date_range("2024-01-01", periods=25))
     step = pm.LogNormal("step", -1, 0.3)
