@@ -52,9 +52,7 @@ def run_filbert(names, arguments):
         print_row(name, COLUMNS, facts, note)
     print(f"{passes} of {len(names)} pass.")
     if ratios:
-        print(
-            f"The lead in wall time is {geometric_mean(ratios):.1f}× on average, and at least {min(ratios):.1f}×."
-        )
+        print(f"The lead in wall time is {geometric_mean(ratios):.1f}× on average, and at least {min(ratios):.1f}×.")
     return passes == len(names)
 
 

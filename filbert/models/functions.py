@@ -23,7 +23,7 @@ from filbert.models.shapes import Axes, broadcast_together, common_shape, descri
 type Function = Callable[..., Node]
 
 FUNCTIONS: dict[str, Function] = {}
-_SAME = "abs arctan cos exp expm1 floor log log1p sigmoid sin softplus sqrt square tanh"
+_SAME = "abs arctan cos erf exp expm1 floor log log1p sigmoid sin softplus sqrt square tanh"
 
 
 def _unary(operation: str) -> Function:
@@ -43,10 +43,10 @@ ELEMENTWISE: dict[str, Function] = {
     "ceil": lambda x: -apply("floor", -x),
     "clip": lambda x, low, high: apply("minimum", apply("maximum", x, low), high),
     "cosh": lambda x: 0.5 * (exp(x) + exp(-x)),
-    "erf": special.erf,
     "erfc": special.erfc,
     "erfcx": special.erfcx,
     "i0e": lambda x: exp(apply("scaled_bessel", apply("abs", x))),
+    "ive": lambda order, x: exp(apply("log_ive", order, x)),
     "log1mexp": log1mexp,
     "log_ndtr": _unary("normal_log_cdf"),
     "log10": lambda x: log(x) / math.log(10),

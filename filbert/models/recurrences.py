@@ -99,6 +99,7 @@ def _switches(rates: Sequence[Node], time: Node, states: Sequence[Node]) -> Iter
             if len(node.operands) != 2 or len(others) != 1 or others[0].value is None:
                 raise ModelError(
                     "the function of `ode` may switch only where the time is compared with data, as in `t > 5`. "
-                    "For a switch that depends on a parameter or the state, use `sigmoid`, `minimum` or `maximum`."
+                    "For a switch that depends on a parameter or the state, use `sigmoid`, `minimum` or `maximum`. "
+                    "Some functions, such as `arcsinh`, `ndtri` and `logcdf`, switch within."
                 )
             yield float(others[0].value)

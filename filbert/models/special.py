@@ -34,11 +34,6 @@ def erfc(x: Node) -> Node:
     return 2.0 * exp(apply("normal_log_cdf", -ROOT_TWO * x))
 
 
-def erf(x: Node) -> Node:
-    series = x * (2 / ROOT_PI) * _polynomial(square(x), 1, -1 / 3, 1 / 10, -1 / 42, 1 / 216)
-    return where(apply("abs", x) < 0.05, series, _sign(x) * (1.0 - erfc(x * _sign(x))))
-
-
 def erfcx(x: Node) -> Node:
     far = _polynomial(0.5 / square(x), 1, -1, 3, -15, 105, -945, 10395) / (ROOT_PI * x)
     return where(x > 20.0, far, 2.0 * exp(square(x) + apply("normal_log_cdf", -ROOT_TWO * x)))

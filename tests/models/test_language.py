@@ -95,6 +95,7 @@ def test_a_mistake_is_explained_at_its_place(text, line, column, message):
         ("sum(y > 1) + 10 * sum((y >= 1) & (y != 2)) + 100 * sum((y < 2) | (y == 3))", 222),
         ("sd(y) + mean(y)", 3),
         ("[1, 0, -1] @ y", -2),
+        ("det([[0, 1], [0, 2]]) + det([[0, 1], [2, 3]]) + all(y) + any(y > 3)", -1),
         ("sum([[1, 2], [3, 4]] @ [[0, 1], [1, 1]], axis=0)[1] + y[0]", 11),
         ("sum([mu, 2, mu * mu] * y)", 2 + 4 + 12),
         ("(y[-1] +\n  # a comment\n  y[0])", 4),

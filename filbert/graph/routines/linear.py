@@ -163,7 +163,9 @@ def _parts(table: Node, shape: tuple[Axis, ...]) -> tuple[Node, Node]:
 def eliminate(matrix: Node) -> Eliminated:
     size = matrix.lengths[0]
     inverse, pivots = _parts(Elimination().call((Axis(size + 1), Axis(2 * size)), matrix), matrix.shape)
-    return Eliminated(inverse, total(log(apply("abs", pivots))), apply("power", -1.0, total(pivots < 0.0)))
+    # The pivots after a zero are NaN.
+    log_determinant = where(total(pivots.apply("equal", 0.0)), -math.inf, total(log(apply("abs", pivots))))
+    return Eliminated(inverse, log_determinant, apply("power", -1.0, total(pivots < 0.0)))
 
 
 def _lower(matrix: Node) -> Node:
