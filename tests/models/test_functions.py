@@ -25,6 +25,8 @@ FUNCTIONS = {
     "arctan2(x, -2)": (lambda y: mp.atan2(y, -2), WIDE[1:]),
     "arctan2(-2, x)": (lambda x: mp.atan2(-2, x), WIDE),
     "i0e(x)": (lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), WIDE[1:]),
+    "ive(3, x)": (lambda x: mp.besseli(3, x) * mp.exp(-x), [1e-9, 0.7, 6, 250]),
+    "ive(40.5, x)": (lambda x: mp.besseli(40.5, x) * mp.exp(-x), [0.01, 6, 250]),
     "log1mexp(x)": (lambda x: mp.log(-mp.expm1(x)), [-1e-12, -0.6, -0.8, -30]),
     "logpdf(Bernoulli(ndtr(x)), 0)": (lambda x: mp.log(mp.ncdf(-x)), [0, -3, 9, 50]),
 }
@@ -137,3 +139,15 @@ def test_an_ode_may_use_logaddexp():
     value, gradient = filbert.log_density(text, None, {"rate": 0.7})
     assert value == pytest.approx(solution(0.7))
     assert gradient["rate"] == pytest.approx((solution(0.7001) - solution(0.6999)) / 2e-4, rel=1e-5)
+
+
+def test_an_angle_crosses_from_pi_to_minus_pi():
+    posterior = sample("x ~ VonMises(pi, 50, init=3)\nwide[2] ~ VonMises(0, 0.3)")["posterior"]
+    assert_quantiles(posterior["x"] % (2 * np.pi), stats.vonmises(50, np.pi).ppf)
+    assert_quantiles(posterior["wide"], stats.vonmises(0.3).ppf)
+
+
+def test_a_negative_binomial_may_have_no_exposure():
+    text = "data y[row], time[row]\nrate ~ Flat()\ny ~ NegativeBinomial(rate * time, 2)"
+    value, gradient = filbert.log_density(text, {"y": [0, 0], "time": [0, 1]}, {"rate": 2})
+    assert (value, gradient["rate"]) == pytest.approx((np.log(0.25), -0.5))
