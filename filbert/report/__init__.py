@@ -1,0 +1,1 @@
+"""Reports: single pages of HTML, with their plots inside."""
