@@ -1,104 +1,113 @@
-"""The routes."""
+"""The application, and the server that runs it."""
 
-import asyncio
-import threading
-from typing import Annotated, Any
+import logging
+import socket
+from contextlib import suppress
+from typing import Any
 
-from fastapi import FastAPI, Header, HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from pydantic import ConfigDict, Field, field_validator
+import sqlalchemy.exc
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from filbert.api.guard import Guard
-from filbert.api.problems import report_problems
-from filbert.api.settings import ServiceSettings
-from filbert.core.errors import LimitError
-from filbert.core.settings import Settings
-from filbert.core.trace_io import to_json, to_netcdf
+from filbert.api.bodies import CALL_BODIES, JOB_BODIES, ExtendBody, ModelBody
+from filbert.api.guard import Guard, problem_response
+from filbert.api.monitoring import LOGGING, Observer
+from filbert.api.problems import problem_of
+from filbert.api.routes import batches, calls, jobs, system, uploads
+from filbert.api.schemas import Problem
+from filbert.api.service import Service
+from filbert.api.settings import ServiceSettings, is_loopback
+from filbert.core.errors import FilbertError, ServiceError, SettingsError
 from filbert.core.version import __version__
-from filbert.inference import devices
-from filbert.kernel.device import DeviceInfo
-from filbert.models.binding import bind
-from filbert.models.model import as_model
-from filbert.sampler.memory import format_bytes
-from filbert.sampler.sampling import Sampling, prepare
-from filbert.sampler.trace import build_trace
 
-NETCDF = "application/x-netcdf"
-EXAMPLE: dict[str, Any] = {
-    "model": "data y[row]\nmu ~ Normal(0, 10)\ny ~ Normal(mu, 1)",
-    "data": {"y": [0.3, 1.2, 0.8]},
-    "seed": 1,
+logger = logging.getLogger(__name__)
+
+SCHEMAS = "#/components/schemas/"
+PROBLEM = {
+    "description": "A problem",
+    "content": {"application/problem+json": {"schema": {"$ref": SCHEMAS + "Problem"}}},
 }
+# Longer than the time for which clients keep a connection, so that neither end uses one that the other has closed.
+KEEP_ALIVE_SECONDS = 75
+DRAIN_SECONDS = 5
 
 
-class SampleRequest(Settings):
-    """A model and its data, with the options of `filbert.sample`."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
-
-    model: str
-    """The text of the model."""
-    data: dict[str, Any] | list[dict[str, Any]] = Field(default_factory=dict)
-    """The data by name, or a list of such tables, which are joined by label."""
-
-    @field_validator("data", mode="before")
-    @classmethod
-    def _holds_only_objects(cls, data: Any) -> Any:
-        """To `bind`, text is the path of a file, which no request may name."""
-        if not all(isinstance(item, dict) for item in (data if isinstance(data, list) else [data])):
-            raise ValueError("Input should be an object of columns, or a list of such objects")
-        return data
+class App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            models: list[Any] = [Problem, ExtendBody, ModelBody, *JOB_BODIES.values(), *CALL_BODIES.values()]
+            _, own = models_json_schema([(model, "validation") for model in models], ref_template=SCHEMAS + "{model}")
+            schema = super().openapi()
+            schema["components"]["schemas"] |= own["$defs"]
+            schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            schema["security"] = [{"key": []}, {}]
+        return super().openapi()
 
 
-def create_app(service: ServiceSettings | None = None) -> FastAPI:
-    limits = service or ServiceSettings()
-    app = FastAPI(title="Filbert", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, settings=limits)
-    report_problems(app)
-    places = asyncio.Semaphore(limits.max_requests)
-
-    @app.post("/v1/sample", responses={200: {"description": "The trace", "content": {NETCDF: {}}}})
-    async def sample(body: SampleRequest, request: Request, accept: Annotated[str, Header()] = "") -> Response:
-        """Sample, and answer with the trace: as netCDF if `Accept` names it, and otherwise as JSON."""
-        if places.locked():
-            raise HTTPException(429, f"{limits.max_requests} runs are under way already.", {"Retry-After": "1"})
-        # The body is read, so the next message says that the client has gone.
-        abandoned = threading.Event()
-        watcher = asyncio.ensure_future(request.receive())
-        watcher.add_done_callback(lambda _: abandoned.set())
-        try:
-            async with places:
-                return await run_in_threadpool(_sample, body, NETCDF in accept.lower(), limits, abandoned)
-        finally:
-            watcher.cancel()
-
-    @app.get("/v1/devices")
-    def list_devices() -> list[DeviceInfo]:
-        return devices()
-
-    @app.get("/healthz")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
+def create_app(service: Service) -> FastAPI:
+    app = App(
+        title="Filbert",
+        version=__version__,
+        docs_url=None,  # these two pages load scripts from the internet
+        redoc_url=None,
+        lifespan=lambda _: service.running(),
+        responses={"default": PROBLEM},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for module in jobs, batches, uploads, calls, system:
+        app.include_router(module.router)
+    app.add_middleware(Guard, settings=service.settings)
+    app.add_middleware(Observer, metrics=service.metrics)
+    for kind in (
+        FilbertError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        OSError,
+        sqlalchemy.exc.DBAPIError,
+    ):
+        app.add_exception_handler(kind, _answer_problem)
+    app.add_exception_handler(Exception, _answer_problem)
     return app
 
 
-def _sample(body: SampleRequest, as_netcdf: bool, limits: ServiceSettings, abandoned: threading.Event) -> Response:
-    settings = body.model_copy(update={"progress": False})
-    bound = bind(as_model(body.model), body.data, settings.coords)
-    _, needs = prepare(bound, settings)
-    if needs.trace > limits.max_trace_bytes:
-        raise LimitError(
-            f"The trace would take {format_bytes(needs.trace)}, and the service's limit is "
-            f"{format_bytes(limits.max_trace_bytes)}. "
-            "Take fewer draws or chains, or store less with `thin` and `var_names`."
+async def _answer_problem(request: Request, error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = SettingsError(f"`{first['loc'][1]}`: {first['msg']}.", first["loc"][1])
+    elif isinstance(error, HTTPException):
+        headers, error = dict(error.headers or {}), ServiceError(error.detail, error.status_code)
+    elif isinstance(error, ClientDisconnect):
+        error = ServiceError("The client has left.", 408)
+    elif not isinstance(error, FilbertError):
+        logger.error("A request failed", exc_info=error)
+    return problem_response(problem_of(error), headers)
+
+
+class Server(uvicorn.Server):
+    service: Service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Jobs pause first, which also ends the requests that follow them."""
+        await self.service.scheduler.close()
+        await super().shutdown(sockets)
+
+
+def serve(settings: ServiceSettings, host: str, port: int) -> None:
+    if not settings.api_keys and not is_loopback(host):
+        raise SettingsError(
+            f"Anyone who can reach {host} could use this machine. Set FILBERT_API_KEYS to `name:key`, with a secret "
+            "key of 16 characters or more."
         )
-    sampling = Sampling(bound, settings)
-    while not (sampling.is_finished or abandoned.is_set()):
-        sampling.advance()
-    trace = build_trace(bound, settings, sampling.result())
-    return (
-        Response(to_netcdf(trace), media_type=NETCDF)
-        if as_netcdf
-        else Response(to_json(trace), media_type="application/json")
-    )
+    service = Service(settings)
+    times: dict[str, Any] = {"timeout_keep_alive": KEEP_ALIVE_SECONDS, "timeout_graceful_shutdown": DRAIN_SECONDS}
+    server = Server(uvicorn.Config(create_app(service), host, port, log_config=LOGGING, access_log=False, **times))
+    server.service = service
+    with service.store.claim(), suppress(KeyboardInterrupt):
+        server.run()

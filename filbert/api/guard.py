@@ -1,53 +1,57 @@
-"""What a request must satisfy before any route sees it."""
+"""Who may use the service, and under which name."""
 
 import secrets
 from dataclasses import dataclass
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from filbert.api.problems import problem
-from filbert.api.settings import ServiceSettings, is_loopback
+from filbert.api.schemas import Problem
+from filbert.api.settings import LOCAL_OWNER, ServiceSettings, is_loopback
+from filbert.core.errors import ServiceError
+
+# These hold nothing of anyone's. The page asks for a key.
+PUBLIC = "/", "/page.js", "/healthz"
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+
+def problem_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
+    headers = HEADERS.get(problem.status, {}) | (headers or {})
+    return JSONResponse(problem.model_dump(exclude_none=True), problem.status, headers, "application/problem+json")
 
 
 @dataclass(frozen=True)
 class Guard:
+    """Sets `request.user` to the name that owns what the request makes."""
+
     app: ASGIApp
     settings: ServiceSettings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        received = 0
+        app = self.app
+        if scope["type"] == "http":
+            try:
+                scope["user"] = (self._holder if self.settings.api_keys else self._local)(Request(scope))
+            except ServiceError as error:
+                app = problem_response(Problem.of(error))
+        await app(scope, receive, send)
 
-        async def limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > self.settings.max_body_bytes:
-                raise HTTPException(413, self._too_large)
-            return message
+    def _holder(self, request: Request) -> str | None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        for name, key in self.settings.api_keys if scheme.lower() == "bearer" else ():
+            if secrets.compare_digest(given.encode(), key.get_secret_value().encode()):
+                return name
+        if request.scope["path"] in PUBLIC:
+            return None
+        raise ServiceError("Send your API key as `Authorization: Bearer KEY`.", 401)
 
-        await (refusal or self.app)(scope, limited, send)
-
-    @property
-    def _too_large(self) -> str:
-        return f"The body is larger than the limit of {self.settings.max_body_bytes:,} bytes."
-
-    def _refusal(self, request: Request) -> Response | None:
-        headers, key = request.headers, self.settings.api_key
-        if key is not None:
-            expected = f"Bearer {key.get_secret_value()}".encode()
-            if request.url.path != "/healthz" and not secrets.compare_digest(
-                headers.get("authorization", "").encode(), expected
-            ):
-                return problem(401, "Send the API key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
-        # A web page can make a browser call this machine, under its own name or from its own origin.
-        elif not is_loopback(request.url.hostname or ""):
-            return problem(403, "Without an API key, the `Host` header must name this machine, as `localhost` does.")
-        elif headers.get("origin", f"http://{request.url.netloc}") != f"http://{request.url.netloc}":
-            return problem(403, "Requests from other web pages are refused.")
-        if int(headers.get("content-length", 0)) > self.settings.max_body_bytes:
-            return problem(413, self._too_large)
-        return None
+    def _local(self, request: Request) -> str:
+        """A web page can make a browser call this machine, under the page's own name or from its origin."""
+        host = request.headers.get("host", "")
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if not is_loopback(name.lower()) or (request.client and not is_loopback(request.client.host)):
+            raise ServiceError("Without API keys only this machine is served, under a `Host` such as `localhost`.", 403)
+        if request.headers.get("origin", f"http://{host}") != f"http://{host}":
+            raise ServiceError("Requests from other web pages are refused.", 403)
+        return LOCAL_OWNER

@@ -4,6 +4,8 @@
 class FilbertError(Exception):
     """The base of every error that a user can cause or meet."""
 
+    field: str | None = None  # of a request to the service, where one is at fault
+
 
 class ModelError(FilbertError):
     """The model text is wrong. `line` and `column` count from 1, where the cause has a place."""
@@ -20,6 +22,10 @@ class DataError(FilbertError):
 
 class SettingsError(FilbertError):
     """An option is unknown, out of range, or at odds with another."""
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 class LimitError(FilbertError):

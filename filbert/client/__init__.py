@@ -1,0 +1,1 @@
+"""The clients of the HTTP service. They load no compiler."""
