@@ -106,7 +106,8 @@ def fit_chunk(
         bounds, keys = [bound.model for _, bound in pairs], [task.record["item"] for task, _ in pairs]
         settings = options.model_copy(update=pairs[0][0].plan)
         plan = plan_batch(bounds[0], len(bounds), settings)
-        runs = sample_many(bounds, keys, settings, options.seed, plan, options.deadline or math.inf, poll)
+        deadline = options.deadline or math.inf
+        runs = sample_many(bounds, keys, settings, options.seed, plan, deadline, poll, options.keep_traces)
         for (task, bound), run in zip(pairs, runs, strict=True):
             if isinstance(run, _Postponed):
                 results.postponed.append(task.record["position"])

@@ -61,26 +61,14 @@ def fit_each(
             most = FIRST_FOR_A_CORE * plan.info.max_threads if plan.info.kind == "cpu" else MAX_TOGETHER
             size = min(memory_budget(plan.info) // fit_bytes(bound, 0, settings), 4 * most)
         if len(waiting) >= size or number == len(keys) - 1:
-            bounds = {at: item for at, item in waiting.items() if isinstance(item, BoundModel)}
-            runs = iter(
-                sample_many(
-                    list(bounds.values()),
-                    [keys[at] for at in bounds],
-                    settings,
-                    settings.seed,
-                    plan,
-                    poll=lambda engine: stop_if(cancelled),
-                )
-                if plan
-                else ()
-            )
-            for item in waiting.values():
-                yield item if isinstance(item, FilbertError) else _paired(item, next(runs))
+            results: dict[int, Any] = dict(waiting)
+            if plan and (bounds := {at: item for at, item in waiting.items() if isinstance(item, BoundModel)}):
+                arguments = list(bounds.values()), [keys[at] for at in bounds], settings, settings.seed, plan
+                runs = sample_many(*arguments, poll=lambda engine: stop_if(cancelled), statistics=False)
+                for at, run in zip(bounds, runs, strict=True):
+                    results[at] = run if isinstance(run, FilbertError) else (bounds[at], run)
+            yield from results.values()
             waiting.clear()
-
-
-def _paired(bound: BoundModel, run: Run | FilbertError) -> tuple[BoundModel, Run] | FilbertError:
-    return run if isinstance(run, FilbertError) else (bound, run)
 
 
 @kernel

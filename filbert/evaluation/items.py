@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from filbert.core.errors import DataError, SettingsError
 from filbert.core.evaluation import BatchOptions
 from filbert.models.binding import read_data
-from filbert.models.data.column import Column
+from filbert.models.data.column import Column, as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.data.inputs import DataSource, read_sources
 from filbert.models.data.joins import Dimension
@@ -100,7 +100,7 @@ def _labelled(values: Any) -> tuple[Iterable[tuple[Any, Any]], int | None, bool]
         count = len(values) if hasattr(values, "__len__") else None
         # An iterator may fill the same arrays again, while earlier items still wait.
         return enumerate(map(copy.deepcopy, values) if count is None else values), count, True
-    if len({str(label) for label in values}) < len(values):
+    if as_labels([str(label) for label in values]).has_duplicates:
         raise DataError("Two items of the batch have labels that read the same, such as 1 and '1'.")
     is_numbered = all(
         isinstance(label, int | np.integer) and not isinstance(label, bool) and abs(int(label)) < 2**63

@@ -65,6 +65,22 @@ def test_an_items_result_does_not_depend_on_its_neighbours(device):
     assert not twins[0].summary.equals(twins[1].summary)
 
 
+def test_a_replayed_item_keeps_its_groups_and_its_start():
+    model = "data y[row], g[row], x; tau ~ HalfNormal(1, init=x); a[g] ~ Normal(0, tau); y ~ Normal(a[g], 3)"
+    data = [
+        {"y": y, "g": list("pqrs"), "x": 1 + at} for at, y in enumerate(np.random.default_rng(0).normal(size=(3, 4)))
+    ]
+    assert run(model, data)[2].summary.equals(run(model, {2: data[2]})[2].summary)
+
+
+def test_arrays_that_an_iterator_fills_again_are_read_as_they_were():
+    def refilled(y):
+        for y[:] in 0, 10, 20:
+            yield {"y": y}
+
+    assert run(MEAN, refilled(np.empty(1))).table.query("variable == 'mu'")["mean"].round().tolist() == [0, 5, 10]
+
+
 @pytest.mark.parametrize("form", ["frame", "csv", "columns", "joined"])
 def test_a_table_is_split_into_items_that_differ_in_rows_and_groups(form, tmp_path):
     table = pd.DataFrame({"sku": list("BABAABC"), "g": list("pqrqspp"), "y": [1, 2, 3, 4, 5, 6, 7.5]})
@@ -186,6 +202,7 @@ def test_a_label_stays_text_in_paths_and_spreadsheets(tmp_path):
         (pd.DataFrame({"y": [1], "sku": ["a"]}), {"by": "skus"}, "Did you mean `sku`"),
         (pd.DataFrame({"y": [1, 2], "sku": ["a", None]}), {"by": "sku"}, "`sku` is missing in row 1"),
         ({1: {"y": [1]}, "1": {"y": [1]}}, {}, "read the same"),
+        ({"\ud800": {"y": [1]}}, {}, "no trace file can store"),
     ],
 )
 def test_bad_requests_are_refused(data, options, words):
