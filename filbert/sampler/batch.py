@@ -15,10 +15,10 @@ from filbert.graph.side_by_side import group_width
 from filbert.models.binding import BoundModel
 from filbert.models.points import initial_positions
 from filbert.models.starts import declared_starts
-from filbert.sampler.centring import find_groups
 from filbert.sampler.engine import Engine
 from filbert.sampler.ensemble import Item
 from filbert.sampler.estimate import Workload
+from filbert.sampler.groups import find_groups
 from filbert.sampler.memory import memory_needs, require_room
 from filbert.sampler.plan import Plan, plan_sampling
 from filbert.sampler.run import Run

@@ -4,39 +4,30 @@ No linear metric removes a funnel. Any choice here leaves the posterior as it is
 model's own parameters.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.graph.node import Kind, Node, constant, in_order, values_at
-from filbert.graph.structure import scalar_factor
-from filbert.models.binding import BoundModel, BoundParameter
+from filbert.sampler.groups import Group
 from filbert.sampler.metric import Reals
-from filbert.shaders.geometry import FIRST_SLOPE, KNEE, LOADINGS, MEAN, OFFSET, PARENTS, RATE
+from filbert.shaders.geometry import (
+    FIRST_SLOPE,
+    INTERCEPT,
+    KNEE,
+    MEAN,
+    OFFSET,
+    RATE,
+    RIDGE_KNEE,
+    RIDGE_SLOPE,
+)
 
-MAX_GROUPS, MAX_PROBED = 32, 16
-LOG_KNEES = np.linspace(-3, 3, 13)  # of q, where the scale is typical
+LOG_KNEES = np.r_[-8, -3:3.1:0.5, 8]  # of q, where the scale is typical
 # In the log of a variance, for each element. Less than this is within the reach of the metric.
-MIN_GAIN = 0.02
-# Far below zero, every transform of a positive parameter is an exponential.
-FAR = -10.0
-
-
-class Group(NamedTuple):
-    """Places in the position vector, in the order of the kernel's table."""
-
-    start: int
-    size: int
-    is_centred: bool
-    scale: int
-    parents: tuple[int, ...]
-
-    @property
-    def members(self) -> slice:
-        return slice(self.start, self.start + self.size)
+MIN_GAIN = 0.03
+# A group has a ridge if its gradients sum to those of an intercept, with this correlation, and it is this long.
+MIN_CORRELATION, MIN_STRETCH = 0.9, 1.5
 
 
 @dataclass(frozen=True)
@@ -46,66 +37,6 @@ class Points:
     positions: Reals
     gradients: Reals
     log_densities: Reals
-
-
-def find_groups(bound: BoundModel) -> tuple[tuple[Group, ...], Reals | None]:
-    """The vectors whose spread one other parameter sets, and loadings that leave them as they are."""
-    found = [pair for item in bound.parameters.values() if item.input.size > 1 and (pair := _group_of(bound, item))]
-    # Groups are changed in any order, so none may move what another depends on.
-    above = {place for group, _ in found for place in (group.scale, *group.parents)}
-    found = [item for item in found if not any(0 <= place - item[0].start < item[0].size for place in above)]
-    if not found:
-        return (), None
-    loadings = np.zeros((LOADINGS, bound.dimension))
-    for group, rows in found[:MAX_GROUPS]:
-        for row, values in enumerate(rows, RATE):
-            loadings[row, group.members] = values
-    return tuple(group for group, _ in found[:MAX_GROUPS]), loadings
-
-
-def _group_of(bound: BoundModel, parameter: BoundParameter) -> tuple[Group, list[Reals]] | None:
-    """With its rate, offset and slopes."""
-    arguments = {name: item.node for name, item in parameter.law.arguments.items()}
-    centre, spread = arguments.get("mu", arguments.get("loc")), arguments.get("sigma", arguments.get("scale"))
-    if centre is None or spread is None or {centre.size, spread.size} - {1, parameter.input.size}:
-        return None
-    is_centred = not spread.is_known
-    if not is_centred:
-        centre, spread = constant(0), next(_factors(bound, parameter.input), spread)
-    (level, changes), (offset, slopes) = _probe(spread, bound.dimension, FAR), _probe(centre, bound.dimension, 0.0)
-    if len(changes) != 1 or len(slopes) > PARENTS:
-        return None
-    ((scale, change),) = changes.items()
-    with np.errstate(all="ignore"):
-        rows = [np.log1p(change[:1] / level[:1]), offset, *slopes.values()]
-    group = Group(parameter.offset, parameter.input.size, is_centred, scale, (*slopes, *[scale] * PARENTS)[:PARENTS])
-    return (group, rows) if all(np.isfinite(row).all() for row in rows) else None
-
-
-def _factors(bound: BoundModel, vector: Node) -> Iterator[Node]:
-    """The scalars, depending on parameters, by which the model multiplies a vector."""
-    for node in in_order([bound.log_density]):
-        factor, rest = scalar_factor(node)
-        if not factor.is_known and vector in (rest, rest.kind is Kind.TAKE and rest.operands[0]):
-            yield factor
-
-
-def _probe(node: Node, dimension: int, level: float) -> tuple[Reals, dict[int, Reals]]:
-    """A node's value where all coordinates are at one level, and its change for a step in each that it depends on.
-
-    The value is NaN if those may be many.
-    """
-    inputs = [item for item in in_order([node]) if item.kind is Kind.INPUT]
-    if sum(item.size for item in inputs) > MAX_PROBED:
-        return np.array([np.nan]), {}
-    point, changes = np.full(dimension, level), {}
-    value = values_at([node], point)[0].flatten()
-    for item in inputs:
-        start = sum(int(np.asarray(operand.value)) for operand in item.operands)
-        for place in range(start, start + item.size):
-            point[place] += 1
-            changes[place], point[place] = values_at([node], point)[0].ravel() - value, level
-    return value, {place: change for place, change in changes.items() if change.any()}
 
 
 @dataclass(frozen=True)
@@ -128,16 +59,21 @@ class Hierarchy:
         for group, items in zip(self.groups, active.T, strict=True):
             if items.any():
                 part = Points(*(array[items] for array in arrays))
-                _convert(group, self.loadings[items, :, group.members], part, to_model)
+                for step in (_shrink, _stretch_average)[:: 1 if to_model else -1]:
+                    step(group, self.loadings[items, :, group.members], part, to_model)
                 for array, changed in zip(arrays, vars(part).values(), strict=True):
                     array[items] = changed
         return Points(*arrays)
 
     def fitted(self, points: Points) -> "Hierarchy":
         """With the knees and means under which each element of these model points is nearest to normal."""
-        loadings = self.loadings.copy()
+        loadings, is_free = self.loadings.copy(), np.ones(self.loadings.shape[2], bool)
         for group in self.groups:
-            loadings[:, [KNEE, MEAN], group.members] = _fit(group, loadings[:, :, group.members], points)
+            is_free[group.members] = is_free[[group.scale, *group.parents]] = False
+        flat = Points(*(array.reshape(len(array), -1, *array.shape[3:]) for array in vars(points).values()))
+        for group in self.groups:
+            loadings[:, :RATE, group.members] = 0
+            _fit(group, loadings[:, :, group.members], flat, np.flatnonzero(is_free))
         return replace(self, loadings=loadings)
 
 
@@ -151,7 +87,7 @@ def _roots(group: Group, q: Reals) -> tuple[Reals, Reals, Reals]:
     return root, q * root, q * root if group.is_centred else root
 
 
-def _convert(group: Group, rows: Reals, points: Points, to_model: bool) -> None:
+def _shrink(group: Group, rows: Reals, points: Points, to_model: bool) -> None:
     x, g, sign = points.positions[..., group.members], points.gradients[..., group.members], -1 if to_model else 1
     knee, mean, rate = (rows[:, None, None, row] for row in (KNEE, MEAN, RATE))
     root, other_root, ratio = _roots(group, knee * np.exp(rate * points.positions[..., group.scale, None]))
@@ -169,22 +105,77 @@ def _convert(group: Group, rows: Reals, points: Points, to_model: bool) -> None:
         x[:], g[:] = (x - shrunk) / ratio - mean, g * ratio
 
 
-def _fit(group: Group, rows: Reals, points: Points) -> Reals:
-    """Arrays here are by item, then by candidate knee or by point, and then by point or by element."""
-    items = len(rows)
-    log_scales = rows[:, RATE, :1, None] * points.positions[..., group.scale].reshape(items, 1, -1)
+def _stretch_average(group: Group, rows: Reals, points: Points, to_model: bool) -> None:
+    if not rows[:, RIDGE_KNEE, 0].any():
+        return
+    x, g, sign = points.positions[..., group.members], points.gradients[..., group.members], -1 if to_model else 1
+    knee, slope, rate = (rows[:, None, None, row, 0] for row in (RIDGE_KNEE, RIDGE_SLOPE, RATE))
+    scale = np.exp(rate * points.positions[..., group.scale])
+    stretch, slope = np.sqrt(1 + (knee * scale) ** 2), slope * (1 if group.is_centred else scale)
+    intercept = np.arange(len(rows)), slice(None), slice(None), rows[:, INTERCEPT, 0].astype(np.intp)
+    counter, growth = slope * points.gradients[intercept], 1 - stretch**-2
+    average, pull = (x - rows[:, None, None, OFFSET]).mean(axis=3), g.sum(axis=3)
+    new_average, new_pull = (
+        (average * stretch, pull / stretch + counter) if to_model else (average / stretch, stretch * (pull - counter))
+    )
+    x += (new_average - average)[..., None]
+    g += (new_pull - pull)[..., None] / group.size
+    if to_model:
+        average, pull = new_average, new_pull
+    moved = average * (growth * (pull - counter) - (not group.is_centred) * counter)
+    points.gradients[..., group.scale] += sign * rate * (moved + growth)
+    points.positions[intercept] += sign * slope * average
+    points.log_densities[:] += sign * np.log(stretch)
+
+
+def _fit(group: Group, rows: Reals, points: Points, intercepts: NDArray[Any]) -> None:
+    """Fill the rows. Arrays here are by item, then by point, and then by element."""
+    log_scales = rows[:, RATE, :1] * points.positions[..., group.scale]
     # A scale that hardly varies makes no funnel.
-    if not (varies := 4 * log_scales.var(axis=2) > MIN_GAIN).any():
-        return np.zeros((items, 2, 1))
-    centres = _centres(group, rows, points.positions).reshape(items, -1, group.size)
-    x = points.positions[..., group.members].reshape(centres.shape) - centres
-    g = points.gradients[..., group.members].reshape(centres.shape)
-    knees = np.exp(LOG_KNEES[:, None] - log_scales.mean(axis=2, keepdims=True))
+    if not (varies := 4 * log_scales.var(axis=1) > MIN_GAIN).any():
+        return
+    centres = rows[:, None, OFFSET] + points.positions[..., group.parents] @ rows[:, FIRST_SLOPE:]
+    x, g = points.positions[..., group.members] - centres, points.gradients[..., group.members]
+    has_ridge = np.zeros(len(rows), bool)
+    if intercepts.size:
+        ridges = _fit_ridge(group, x.mean(axis=2), g.sum(axis=2), log_scales, points.gradients[..., intercepts])
+        has_ridge = (ridges[:, 0] > 0) & ~rows[:, FIRST_SLOPE:].any(axis=(1, 2))
+        ridges[:, 2] = intercepts[ridges[:, 2].astype(np.intp)]
+        rows[:, RIDGE_KNEE : INTERCEPT + 1, 0] = ridges
+        x, g = (part - has_ridge[:, None, None] * part.mean(axis=2, keepdims=True) for part in (x, g))
+    rows[:, KNEE], means, gains = _fit_elements(group, x, g, log_scales[:, None])
+    rows[:, MEAN] = means + centres.mean(axis=1)
+    rows[~has_ridge, RIDGE_KNEE : INTERCEPT + 1] = 0
+    rows[~(varies & ((gains > MIN_GAIN) | has_ridge) & np.isfinite(rows).all(axis=(1, 2))), :RATE] = 0
+
+
+def _fit_ridge(group: Group, averages: Reals, pulls: Reals, log_scales: Reals, candidates: Reals) -> Reals:
+    """For each item: the knee, or zero for none, the slope, and the number of the intercept among the candidates."""
+    scales = np.exp(log_scales)
+    typical = np.exp(log_scales.mean(axis=1))
+    averages, pulls = (averages / scales, pulls) if group.is_centred else (averages, pulls / scales)
+    # The prior's part of the gradient is proportional to this. What is left comes from the data.
+    prior = averages / scales - (averages / scales).mean(axis=1, keepdims=True)
+    prior = prior[..., None] / np.sqrt((prior**2).sum(axis=1))[:, None, None]
+    both = np.concatenate([pulls[..., None], candidates], axis=2)
+    both -= both.mean(axis=1, keepdims=True) + prior * (prior.mT @ both)
+    products, sizes = (both[..., :1].mT @ both)[:, 0], (both**2).sum(axis=1)
+    correlations = np.nan_to_num(np.abs(products[:, 1:]) / np.sqrt(sizes[:, 1:] * sizes[:, :1]))
+    best = np.arange(len(pulls)), correlations.argmax(axis=1)
+    # The prior sets the spread of the average, and the data that of the gradient.
+    knees = averages.std(axis=1) * both[..., 0].std(axis=1)
+    is_ridge = (correlations[best] > MIN_CORRELATION) & (knees * typical > MIN_STRETCH)
+    return np.stack([np.where(is_ridge, knees, 0), (products / sizes)[:, 1:][best], best[1]], axis=1)
+
+
+def _fit_elements(group: Group, x: Reals, g: Reals, log_scales: Reals) -> tuple[Reals, Reals, Reals]:
+    """The knees and means, and each item's gain. The second axis here is for the candidate knees."""
+    knees, count = np.exp(LOG_KNEES[:, None] - log_scales.mean(axis=2, keepdims=True)), x.shape[1]
     _, regressor, ratio = _roots(group, knees * np.exp(log_scales))
     regressor = regressor - regressor.mean(axis=2, keepdims=True)
     spread = (regressor**2).mean(axis=2, keepdims=True)
     (x_variance, x_slope), (g_variance, g_slope) = (
-        ((w**2 @ v**2 - (w @ v) ** 2 / x.shape[1]) / x.shape[1], (w * regressor) @ v / x.shape[1] / spread)
+        ((w**2 @ v**2 - (w @ v) ** 2 / count) / count, (w * regressor) @ v / count / spread)
         for w, v in ((1 / ratio, x), (ratio, g))
     )
     x_variance -= x_slope**2 * spread
@@ -192,8 +183,7 @@ def _fit(group: Group, rows: Reals, points: Points) -> Reals:
     misfits = np.log(x_variance * g_variance / (x.var(axis=1) * g.var(axis=1))[:, None])
     typical = misfits.mean(axis=2, keepdims=True)
     # A draw plus its scaled gradient is its conditional mean, free of the draw's own noise.
-    means = x_slope + np.sqrt(x_variance / g_variance) * g_slope + centres.mean(axis=1, keepdims=True)
+    means = x_slope + np.sqrt(x_variance / g_variance) * g_slope
     best = np.argmin(misfits + typical, axis=1, keepdims=True)
-    chosen = np.concatenate([np.take_along_axis(values, best, axis=1) for values in (knees, means)], axis=1)
-    is_useful = varies[:, 0] & (typical.min(axis=(1, 2)) < -MIN_GAIN) & np.isfinite(chosen).all(axis=(1, 2))
-    return np.where(is_useful[:, None, None], chosen, 0.0)
+    knees, means = (np.take_along_axis(values, best, axis=1)[:, 0] for values in (knees, means))
+    return knees, means, -typical.min(axis=(1, 2))

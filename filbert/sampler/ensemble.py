@@ -13,9 +13,10 @@ from filbert.cpu.device import cpu_device
 from filbert.kernel.device import StateBuffers
 from filbert.kernel.ir import Type
 from filbert.models.binding import BoundModel
-from filbert.sampler.centring import Group, Hierarchy
+from filbert.sampler.centring import Hierarchy
 from filbert.sampler.chain import NOTES, Chain
 from filbert.sampler.estimate import Workload
+from filbert.sampler.groups import Group
 from filbert.sampler.metric import Reals, room_for_directions
 from filbert.shaders.geometry import GROUP_LENGTH, LOADINGS, SIZE
 from filbert.shaders.philox import Key

@@ -18,11 +18,11 @@ from filbert.graph.rewrites import rewritten
 from filbert.models.binding import BoundModel
 from filbert.models.points import initial_positions
 from filbert.sampler.blas import one_thread
-from filbert.sampler.centring import find_groups
 from filbert.sampler.chain import Chain
 from filbert.sampler.engine import Engine
 from filbert.sampler.ensemble import Item
 from filbert.sampler.estimate import Workload
+from filbert.sampler.groups import find_groups
 from filbert.sampler.memory import Needs, memory_needs, require_room
 from filbert.sampler.plan import Plan, plan_sampling
 from filbert.sampler.run import Run

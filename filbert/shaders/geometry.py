@@ -9,7 +9,8 @@ from typing import Any
 
 from filbert.kernel.builder import current
 from filbert.kernel.frontend import kernel
-from filbert.kernel.language import chain_index, parallel, select, sqrt, unrolled
+from filbert.kernel.ir import Type
+from filbert.kernel.language import cast, chain_index, parallel, select, sqrt, unrolled
 from filbert.kernel.state import Vector
 from filbert.kernel.values import Array, Scalar, Sum, as_value
 from filbert.shaders.elementary import exp, log
@@ -18,7 +19,7 @@ BLOCK = 8  # directions that share one pass over a vector
 PARENTS = 3
 # The entries of a group, and the rows of the loadings.
 START, SIZE, CENTRED, SCALE, FIRST_PARENT = range(5)
-KNEE, MEAN, RATE, OFFSET, FIRST_SLOPE = range(5)
+KNEE, MEAN, RIDGE_KNEE, RIDGE_SLOPE, INTERCEPT, RATE, OFFSET, FIRST_SLOPE = range(8)
 GROUP_LENGTH, LOADINGS = FIRST_PARENT + PARENTS, FIRST_SLOPE + PARENTS
 
 
@@ -65,6 +66,9 @@ class Centring:
     group's scale, is that scale over the error with which the data measure the element. So c is the prior's share of
     the precision. r is √(1 − c) where the model is centred, and √c where it is not. With a normal prior and
     likelihood, w is then normal and independent of y, however weak or strong the data.
+
+    Data cannot tell the average of a group from an intercept, so that average follows its prior whatever the data.
+    With a ridge's knee, the average is therefore stretched by its own √(1 + q²), and taken off the intercept.
     """
 
     chains: int  # of each item
@@ -78,9 +82,9 @@ class Centring:
         entries = self.groups.row(item * self.room + number, GROUP_LENGTH)
         start, size = entries[START], entries[SIZE]
         rows = [self.loadings.row(item * LOADINGS + row, width) for row in unrolled(LOADINGS)]
-        places, rate = [entries[SCALE + k] for k in unrolled(1 + PARENTS)], rows[RATE][start]
-        scale, *parents = [position[place] for place in places]
         rows = [row.part(start, size) for row in rows]
+        places, rate = [entries[SCALE + k] for k in unrolled(1 + PARENTS)], rows[RATE][0]
+        scale, *parents = [position[place] for place in places]
         return _Group(start, size, entries[CENTRED] != 0, places, rate, exp(rate * scale), parents, rows)
 
     @kernel
@@ -96,6 +100,8 @@ class Centring:
                 log_jacobian += log(ratio)
                 group.of(saved)[i], group.of(roots)[i] = given, root
                 group.of(position)[i] = root * root * group.centre(i) + ratio * (given + q * root * group.rows[MEAN][i])
+            if group.has_ridge():
+                log_jacobian += group.stretch_average(position)
         return log_jacobian
 
     @kernel
@@ -103,6 +109,8 @@ class Centring:
         """Undo `expand`, and turn the model's gradient into that in the sampler's coordinates."""
         for number in range(count):
             group, sums = self._group(number, position, saved.size), _sums(1 + PARENTS)
+            if group.has_ridge():
+                group.pull_back_average(position, gradient)
             for i in parallel(group.size):
                 root, slope, given = group.of(roots)[i], group.of(gradient)[i], group.of(saved)[i]
                 other_root = group.rows[KNEE][i] * group.scale * root
@@ -133,3 +141,41 @@ class _Group:
 
     def centre(self, i: int) -> float:
         return self.rows[OFFSET][i] + _dot(self.parents, [row[i] for row in self.rows[FIRST_SLOPE:]])
+
+    @kernel
+    def has_ridge(self) -> bool:
+        return self.size > 0 and self.rows[RIDGE_KNEE][0] > 0.0
+
+    @kernel
+    def _ridge(self) -> tuple[float, float, int]:
+        """The stretch, the intercept's share of the average, and its place."""
+        q, slope = self.rows[RIDGE_KNEE][0] * self.scale, self.rows[RIDGE_SLOPE][0]
+        return (
+            sqrt(1.0 + q * q),
+            slope * select(self.is_centred, 1.0, self.scale),
+            cast(self.rows[INTERCEPT][0], Type.I32),
+        )
+
+    @kernel
+    def stretch_average(self, position: Vector) -> float:
+        (stretch, slope, intercept), total = self._ridge(), 0.0
+        for i in parallel(self.size):
+            total += self.of(position)[i] - self.rows[OFFSET][i]
+        average = total / self.size
+        for i in parallel(self.size):
+            self.of(position)[i] += (stretch - 1.0) * average
+        position[intercept] -= slope * stretch * average
+        return log(stretch)
+
+    @kernel
+    def pull_back_average(self, position: Vector, gradient: Vector) -> None:
+        (stretch, slope, intercept), total, pull = self._ridge(), 0.0, 0.0
+        for i in parallel(self.size):
+            total += self.of(position)[i] - self.rows[OFFSET][i]
+            pull += self.of(gradient)[i]
+        average, counter, growth = total / self.size, slope * gradient[intercept], 1.0 - 1.0 / (stretch * stretch)
+        for i in parallel(self.size):
+            self.of(gradient)[i] += (stretch * (pull - counter) - pull) / self.size
+        moved = average * (growth * (pull - counter) - select(self.is_centred, 0.0, counter))
+        gradient[self.places[0]] += self.rate * (moved + growth)
+        position[intercept] += slope * average

@@ -8,10 +8,12 @@ import filbert
 from filbert import Model
 from filbert.graph.node import values_at
 from filbert.models.binding import bind
-from filbert.sampler.centring import Hierarchy, Points, find_groups
+from filbert.sampler.centring import Hierarchy, Points
+from filbert.sampler.groups import find_groups
 from filbert.sampler.metric import Metric, deviations, fit_metric, room_for_directions
+from filbert.sampler.sampling import Sampling
 from filbert.sampler.warmup import window_ends
-from filbert.shaders.geometry import KNEE, MEAN
+from filbert.shaders.geometry import FIRST_SLOPE, INTERCEPT, KNEE, MEAN, RIDGE_KNEE, RIDGE_SLOPE
 from tests.support.statistics import assert_mean, assert_quantiles, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
@@ -75,10 +77,10 @@ def test_the_sampler_has_no_slight_bias_with_every_default_on():
         assert abs(batches.mean() - truth) < 4 * error
 
 
-def schools_tau_cdf(sigma):
+def tau_quantile(y, sigma, mean_sd):
     """The effects and their mean integrate out exactly."""
     tau = np.geomspace(1e-6, 1e3, 2000)
-    margins = (stats.multivariate_normal.logpdf(SCHOOLS["y"], cov=25 + np.diag(sigma**2 + value**2)) for value in tau)
+    margins = (stats.multivariate_normal.logpdf(y, cov=mean_sd**2 + np.diag(sigma**2 + value**2)) for value in tau)
     cdf = integrate.cumulative_trapezoid(np.exp(list(margins)) / (25 + tau**2), tau, initial=0)
     return lambda level: np.interp(level, cdf / cdf[-1], tau)
 
@@ -89,40 +91,65 @@ def test_a_funnel_is_sampled_to_its_neck_however_the_model_is_written(device, mo
     trace = sample(model, data, device=device.info.id, draws=1500 if device.info.kind == "software" else 20_000)
     assert trace.attrs["recentred"] == 8
     assert trace["sample_stats"]["diverging"].mean() < 0.003
-    assert_quantiles(trace["posterior"]["tau"], schools_tau_cdf(data["sigma"]), (0.02, 0.1, 0.5, 0.9))
+    assert_quantiles(trace["posterior"]["tau"], tau_quantile(data["y"], data["sigma"], 5), (0.02, 0.1, 0.5, 0.9))
     values = {name: trace["posterior"][name][2, -1].to_numpy() for name in Model(model).parameters}
     expected, _ = filbert.log_density(model, data, values | {"tau": np.log(values["tau"])}, unconstrained=True)
     assert trace["sample_stats"]["lp"][2, -1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("effects", ["e[k] ~ Normal(0, tau)", "z[k] ~ Normal(0, 1)\ne = tau * z"])
+def test_a_few_well_measured_groups_beside_an_intercept(device, effects):
+    model = f"data y[k]\nb ~ Normal(0, 10)\ntau ~ HalfCauchy(5)\n{effects}\ny ~ Normal(b + e, 0.05)"
+    y = np.array([0.3, -0.2, 0.9, 0.1])
+    trace = sample(model, {"y": y}, device=device.info.id, draws=1500 if device.info.kind == "software" else 20_000)
+    assert trace["sample_stats"]["diverging"].mean() < 0.003
+    assert trace["sample_stats"]["n_steps"].mean() < 10
+    assert_quantiles(trace["posterior"]["tau"], tau_quantile(y, np.full(4, 0.05), 10), (0.02, 0.5, 0.9, 0.98))
 
 
 @pytest.mark.parametrize(
     "prior",
     [
         "x[k] ~ Normal(a + b[1] * y, s)",
-        "x[k] ~ LogNormal(a, 1 / sqrt(s))\ntarget += sum(b)",
+        "x[k] ~ LogNormal(2, 1 / sqrt(s))\ntarget += a * sum(b)",
         "x[k] ~ StudentT(3, 0, 1)\ny ~ Normal(a + sum(b) + s * x, 1)",
     ],
 )
-def test_a_change_of_centring_has_the_right_gradient_and_undoes_itself(prior):
+def test_the_kernel_and_the_host_make_one_change_of_variables_with_its_gradient_and_jacobian(place, prior):
     header = "data y[k]\na ~ Normal(0, 1)\nb[2] ~ Normal(0, 1)\ns ~ Uniform(0, 9)\n"
-    bound = bind(Model(header + prior + "\ntarget += sum(y * x)"), {"y": [0.3, -1.0, 2.0]})
-    (group,), loadings = find_groups(bound)
-    random = np.random.default_rng(0)
-    loadings[[KNEE, MEAN], group.members] = random.uniform(0.3, 2, (2, 3))
+    bound = bind(Model(header + prior + "\ntarget += sum(y * sin(x))"), {"y": [0.3, -1.0, 2.0]})
+    sampling = Sampling(bound, filbert.Settings(**place.options, tree="device", tune=0, draws=3, chains=1, seed=1))
+    ensemble, ((group,), loadings) = sampling._engine.ensemble, find_groups(bound)
+    loadings[[KNEE, MEAN], group.members] = np.random.default_rng(0).uniform(0.3, 2, (2, 3))
+    if not loadings[FIRST_SLOPE:].any():
+        loadings[[RIDGE_KNEE, RIDGE_SLOPE, INTERCEPT], group.start] = 1.3, 0.7, 1
     hierarchy = Hierarchy((group,), loadings[None])
+    ensemble.set_hierarchy(np.array([0]), hierarchy)
+    sampling._engine.driver.send()
+    while not sampling.is_finished:
+        sampling.advance()
+    sampling._engine.driver.fetch()
 
     def sampled(w):
         blank = Points(w[None, None, None], np.zeros((1, 1, 1, 7)), np.zeros((1, 1, 1)))
         x = hierarchy.converted(blank, to_model=True).positions
         value, *slopes = values_at([bound.log_density, *bound.gradients], x.ravel())
-        return hierarchy.converted(
-            Points(x, np.hstack(slopes).reshape(x.shape), value.reshape(1, 1, 1)), to_model=False
-        )
+        points = Points(x, np.hstack(slopes).reshape(x.shape), value.reshape(1, 1, 1))
+        return points, hierarchy.converted(points, to_model=False)
 
-    w = random.normal(size=7)
-    np.testing.assert_allclose(sampled(w).positions.ravel(), w)
-    slopes = [(sampled(w + h).log_densities - sampled(w - h).log_densities).item() / 2e-6 for h in 1e-6 * np.eye(7)]
-    np.testing.assert_allclose(sampled(w).gradients.ravel(), slopes, rtol=1e-6, atol=1e-7)
+    names = "draw.position", "draw.gradient", "trajectory.scales"
+    w, white, scales = (ensemble.field(f"tree.{name}")[0, 0, :7] for name in names)
+    model_point, point = sampled(w)
+    np.testing.assert_allclose(sampling.result().positions[0, -1], model_point.positions.ravel())
+    np.testing.assert_allclose(point.positions.ravel(), w)
+    np.testing.assert_allclose(point.gradients.ravel(), white / scales)
+    np.testing.assert_allclose(point.log_densities.item(), ensemble.field("tree.draw.log_density").item())
+    np.testing.assert_allclose(hierarchy.converted(point, to_model=True).gradients, model_point.gradients)
+    pairs = [(sampled(w + h), sampled(w - h)) for h in 1e-6 * np.eye(7)]
+    slopes = [(up[1].log_densities - down[1].log_densities).item() / 2e-6 for up, down in pairs]
+    np.testing.assert_allclose(point.gradients.ravel(), slopes, rtol=1e-6, atol=1e-7)
+    jacobian = [(up[0].positions - down[0].positions).ravel() / 2e-6 for up, down in pairs]
+    assert (point.log_densities - model_point.log_densities).item() == pytest.approx(np.linalg.slogdet(jacobian)[1])
 
 
 def two_modes(log_weight, width):
