@@ -1,4 +1,8 @@
 from . import tensor as tensor
+from .client.asynchronous import AsyncClient as AsyncClient
+from .client.blocking import Client as Client
+from .client.blocking import Job as Job
+from .client.job import AsyncJob as AsyncJob
 from .core.batches import Batch as Batch
 from .core.errors import DataError as DataError
 from .core.errors import DeadlineError as DeadlineError
@@ -35,5 +39,6 @@ from .inference import log_density as log_density
 from .inference import sample as sample
 from .interop import from_pymc as from_pymc
 from .models.model import Model as Model
+from .report.pages import render_report as render_report
 from .sampler.diagnosis import diagnose as diagnose
 from .sampler.diagnosis import summary as summary

@@ -14,6 +14,7 @@ def test_the_public_names():
         *("devices", "diagnose", "from_pymc", "leapfrog", "log_density", "read_trace", "sample", "summary"),
         *("log_densities", "log_likelihood", "predict", "sample_prior", "tensor"),
         *("Batch", "batch", "calibrate", "compare", "kfold", "loo"),
+        *("AsyncClient", "AsyncJob", "Client", "Job", "render_report"),
     }
 
 
