@@ -12,7 +12,8 @@ import filbert
 import filbert.tensor as ft
 from filbert.sampler.summaries import summarise
 
-SECONDS, ROUNDS = 0.03, 5
+SECONDS, ROUNDS = 0.02, 5
+WARMING_ROUNDS = 4  # in which an idle GPU raises its clocks
 COLUMNS = 4096
 
 
@@ -100,8 +101,12 @@ def seconds(library, function, *arguments):
         library.wait()
         return (time.perf_counter() - started) / calls
 
-    timed(2)
-    calls = max(int(SECONDS / timed(2)), 1)
+    timed(1)
+    if (once := timed(1)) > ROUNDS * SECONDS:
+        return once
+    calls = max(int(SECONDS / timed(3)), 1)
+    for _ in range(WARMING_ROUNDS):
+        timed(calls)
     return median(timed(calls) for _ in range(ROUNDS))
 
 

@@ -138,10 +138,8 @@ def _store_tile(sweep: Sweep, starts: Sequence[int], target: int, first: int, co
 @kernel
 def reduce_columns(sweep: Sweep, reducer: Reducer, rows: int, columns: int, parts: int, span: int) -> None:
     """Give a state for each row, and each of its `parts` of `span` columns."""
-    tiling, blocks = sweep.tiling, (rows + sweep.tiling.down - 1) // sweep.tiling.down
-    # Rows that lie between each other in memory take their turns together.
-    part, tile = workgroup_index() // blocks, tiling.columns * tiling.unroll
-    row, own = tiling.place(workgroup_index() % blocks)
+    tiling, part = sweep.tiling, workgroup_index() % parts
+    (row, own), tile = tiling.place(workgroup_index() // parts), tiling.columns * tiling.unroll
     starts, total = sweep.starts(min(row, rows - 1)), Registers(sweep.identity(), sweep.type)
     for phase in tiling.phases(min(span, columns - part * span), tile):
         for step in range(phase[0], phase[1]):

@@ -32,6 +32,7 @@ UNROLLED_COST = 2000  # beyond which a formula has enough work to hide the wait,
 CPU_STEPS, GPU_STEPS = 256, 8
 CPU_DEPTH, GPU_DEPTH = 16, 128  # for a lane. The CPU prefetches only so many streams.
 SHORT = 16
+SECTOR_LANES = 8  # fewer in a row would write only part of what a GPU's memory takes at once
 
 
 class Lanes(NamedTuple):
@@ -114,7 +115,7 @@ class Planner:
         across = min(power_of_four(-(-runs // (steps * tiling.unroll if is_gpu else 1))), tiling.width)
         if any(0 < abs(down) < abs(by) for down, by in zip(rows[-1][1], columns[1], strict=True)):
             # An input is transposed, so the lanes in one column share its cache lines.
-            across = min(across, max(tiling.width // power_of_two(rows[-1][0]), 4))
+            across = min(across, max(tiling.width // power_of_two(rows[-1][0]), SECTOR_LANES if is_gpu else 4))
         return replace(tiling, across=across, unroll=min(tiling.unroll, power_of_two(-(-runs // across))))
 
     def sweep(self, rows: Sequence[Axis], columns: Axis, tiling: Tiling, is_last: bool) -> tuple[Sweep, dict[str, int]]:

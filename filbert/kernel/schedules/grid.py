@@ -27,7 +27,8 @@ CHAINS_TOGETHER = 4
 SUBGROUPS_PER_UNIT = 24
 # A loop with more sums than this takes so many registers that a unit holds half as many subgroups.
 MANY_SUMS = 32
-MAX_BLOCKS = 4096
+# More blocks read faster, until adding up their sums costs more than that saves.
+MAX_BLOCKS, MAX_PARTIAL_SUMS = 1024, 2**14
 # A lone chain takes several iterations of a loop this short at once, so that enough loads are under way.
 SHORT_LOOP, UNROLL = 40, 8
 
@@ -41,7 +42,7 @@ class Grid:
 
     @staticmethod
     def threads(chains: int, limits: Limits) -> int:
-        return limits.subgroup_size * min(max(SUBGROUPS_PER_UNIT * limits.compute_units // chains, 1), MAX_BLOCKS)
+        return limits.subgroup_size * _blocks(chains, limits, MAX_BLOCKS)
 
     @classmethod
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
@@ -54,9 +55,8 @@ class Grid:
         longest = 1
         for number, loop in enumerate(stages):
             count = facts.stages[loop].count(arguments)
-            blocks = (
-                cls.threads(chains * (1 + (len(facts.reductions[loop]) > MANY_SUMS)), limits) // limits.subgroup_size
-            )
+            sums = len(facts.reductions[loop])
+            blocks = _blocks(chains * (1 + (sums > MANY_SUMS)), limits, max(MAX_PARTIAL_SUMS // (sums + 1), MAX_BLOCKS))
             tiles = max(min(-(-count // (blocks * TILE)), limits.max_block_tiles), 1)
             is_staggered = tiles >= 2 * together
             extra |= block_arguments(number, count, -(-tiles // together) * together if is_staggered else tiles)
@@ -101,6 +101,10 @@ class Grid:
                 with builder.when(builder.cast(builder.load(ACTIVE, ZERO), Type.BOOL)):
                     _run_block(builder, task, block, member, is_alone=self.together == 1)
         return serialise(builder.block)
+
+
+def _blocks(chains: int, limits: Limits, most: int) -> int:
+    return min(max(SUBGROUPS_PER_UNIT * limits.compute_units // chains, 1), most)
 
 
 def _least(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
