@@ -1,51 +1,51 @@
 """A large logistic regression on the GPU: a step beside the time to read X once, and the peak host memory."""
 
 import argparse
-import resource
 import time
 
 import numpy as np
 import xarray  # noqa: F401
 
 import filbert
+from benchmarks.scaling import peak_bytes
 from benchmarks.workloads import LOGISTIC, logistic_data
-from filbert.gpu.registry import open_vulkan
-from filbert.kernel.frontend import kernel
-from filbert.kernel.ir import Type
-from filbert.kernel.language import parallel, unrolled
-from filbert.kernel.program import build_program
-from filbert.kernel.values import Array, Row
+from filbert import tensor
+from filbert.core.settings import Placement
+from filbert.graph.compile import Graphs
+from filbert.models.binding import bind
+from filbert.sampler.estimate import Workload
+from filbert.sampler.plan import plan_steps
+from filbert.sampler.stepper import Stepper
 
-# Not a power of two, at which all blocks would start on the same memory channel.
-READ_ELEMENTS, ROW = 64 * 32 * 129_000, 64
-REPEATS = 300  # enough for an idle GPU to raise its clocks
-
-
-def peak_bytes():
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+READ_ELEMENTS, STEPS = 500_000_000, 32
+REPEATS = 200  # enough for an idle GPU to raise its clocks
 
 
-@kernel
-def read_all(rows: int, x: Array[float], result: Row[float]):
-    total = 0.0
-    for row in parallel(rows):
-        runs = x.part((row >> 5) * 32 * ROW + (row & 31) * 4, 32 * ROW).packed()
-        for column in unrolled(ROW):
-            total += runs[column // 4 * 128 + column % 4]
-    result[0] = total
-
-
-def seconds_to_read(device, elements):
-    """The time of a kernel that only sums this many f32 numbers, at its rate on an array too large for any cache."""
-    x, result = device.allocate(Type.F32, 1, READ_ELEMENTS), device.allocate(Type.F32, 1, 1)
-    arguments, times = {"rows": READ_ELEMENTS // ROW, "x": x, "result": result}, []
-    device.upload([(x, np.random.default_rng(0).random(READ_ELEMENTS, np.float32))])
-    launch = device.prepare(build_program(read_all, Type.F32), 1, arguments, "grid")
+def least_seconds(call):
+    times = []
     for _ in range(REPEATS):
         started = time.perf_counter()
-        launch.run()
+        call()
         times.append(time.perf_counter() - started)
-    return min(times) * elements / READ_ELEMENTS
+    return min(times)
+
+
+def seconds_to_read(elements):
+    """The time to sum this many f32 numbers, at the rate on an array too large for any cache."""
+    x = tensor.asarray(np.ones(READ_ELEMENTS, np.float32), device="vulkan")
+    return least_seconds(lambda: float(x.sum())) * elements / READ_ELEMENTS
+
+
+def seconds_to_step(data, facts):
+    """A leapfrog step of all chains, within a fused chain."""
+    bound, chains = bind(filbert.Model(LOGISTIC), data), facts["chains"]
+    work, options = Workload.of(bound, chains), {name: facts[name] for name in ("device", "schedule", "precision")}
+    plan = plan_steps(work, Placement(**options), STEPS)
+    stepper = Stepper(Graphs([bound.density_graph]), work.operations, bound.dimension, chains, plan)
+    start = np.zeros((chains, bound.dimension))
+    stepper.integrate(start, start, np.ones(1), np.array(1e-4), 1)
+    stepper.counts[:] = STEPS
+    return least_seconds(lambda: stepper.launch.run(STEPS)) / STEPS
 
 
 def main():
@@ -57,8 +57,8 @@ def main():
     after_imports, data = peak_bytes(), logistic_data(options.rows, options.columns)
     trace = sample(LOGISTIC, data, device="vulkan", draws=options.draws, seed=1, progress=False)
     peak, facts = peak_bytes() - after_imports, trace.attrs
-    step = facts["sampling_time"] / facts["steps_taken"] * facts["chains"]
-    read = seconds_to_read(open_vulkan(), data["X"].size)
+    average = facts["sampling_time"] / facts["steps_taken"] * facts["chains"]
+    step, read = seconds_to_step(data, facts), seconds_to_read(data["X"].size)
     held = sum(item.nbytes for item in (*data.values(), trace["posterior"], trace["sample_stats"]))
     print(*(facts[name] for name in ("device_name", "schedule", "tree", "precision")), sep=", ")
     print(
@@ -66,6 +66,7 @@ def main():
         f"{filbert.summary(trace)['r_hat'].max():.3f}"
     )
     print(f"a step of all chains {1e6 * step:.0f} µs, reading X in f32 {1e6 * read:.0f} µs: {step / read:.2f}×")
+    print(f"over the whole run, with its trees, warm-up and waits, {1e6 * average:.0f} µs a step")
     print(f"peak host memory beyond imports {peak / 1e6:,.0f} MB, with {held / 1e6:,.0f} MB of data and draws")
 
 
