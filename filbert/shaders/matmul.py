@@ -57,7 +57,7 @@ class Factor:
 
 
 class _Panel:
-    """One factor's `size` lines from line `first`, of which this lane uses `count`. It has two rooms, used in turn."""
+    """A tile's rows of the left factor or columns of the right, from line `first`. Its two rooms take turns."""
 
     def __init__(
         self, name: str, factor: Factor, tile: Tile, type: Type, batch: int, first: int, is_left: bool
@@ -73,10 +73,12 @@ class _Panel:
         # A lane fills whole runs of lines, each at one level.
         fast = tile.depth if factor.along_depth else size // tile.run
         numbers = [lane_index() + start for start in range(0, size // tile.run * tile.depth, tile.width)]
-        pairs = [(number >> fast.bit_length() - 1, number & fast - 1) for number in numbers]
-        self.cells = [
-            (line * tile.run, level) for line, level in (pair[:: 1 if factor.along_depth else -1] for pair in pairs)
-        ]
+        slows, fasts = (
+            [number >> fast.bit_length() - 1 for number in numbers],
+            [number & fast - 1 for number in numbers],
+        )
+        runs, levels = (slows, fasts) if factor.along_depth else (fasts, slows)
+        self.cells = [(run * tile.run, level) for run, level in zip(runs, levels, strict=True)]
         self.together = tile.run if factor.is_packed else 1
         strides = [argument(f"{name}_line"), argument(f"{name}_level")]
         strides[factor.along_depth] = 1 if factor.is_dense else strides[factor.along_depth]

@@ -55,6 +55,13 @@ def test_devices_are_listed_with_their_features(vulkan):
         choose_vulkan("vulkan:99")
 
 
+def test_the_environment_can_say_which_gpu_vulkan_means(vulkan, monkeypatch):
+    monkeypatch.setenv("FILBERT_GPU", "vulkan:99")
+    assert choose_vulkan(vulkan.info.id) is vulkan.info
+    with pytest.raises(DeviceError, match="no device vulkan:99"):
+        choose_vulkan()
+
+
 def test_opening_and_closing_are_idempotent(vulkan):
     assert open_vulkan() is open_vulkan(vulkan.info.id) is vulkan
     kept = vulkan.allocate(Type.I32, 1, 4, Placement.HOST).array

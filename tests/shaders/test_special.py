@@ -56,6 +56,8 @@ CASES = {
     "arctan": (elementary.arctan, mp.atan, spread(1e-20, 1e20, True), 6, relative),
     "arccot": (elementary.arccot, lambda x: mp.atan2(1, x), spread(1e-20, 1e30, True), 5, relative),
     "lgamma": (special.lgamma, mp.loggamma, spread(1e-20, 1e20), 24, absolute),
+    "log_abs_gamma": (special.log_abs_gamma, lambda x: mp.log(abs(mp.gamma(x))), -spread(1e-20, 1e3), 24, absolute),
+    "erf": (special.erf, mp.erf, spread(1e-20, 30, True), 6, relative),
     "digamma": (special.digamma, mp.digamma, spread(1e-20, 1e20), 12, absolute),
     "stirling_error": (special.stirling_error, stirling_error, spread(1e-20, 1e15), 24, absolute),
     "normal_log_cdf": (

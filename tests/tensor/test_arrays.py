@@ -189,6 +189,16 @@ def test_a_closed_device_says_so(own):
             use()
 
 
+def test_work_that_was_never_submitted_cannot_be_read(own, monkeypatch):
+    result = ft.ones(3, device=own).evaluate()
+    with monkeypatch.context() as patch:
+        patch.setattr("filbert.gpu.commands.Commands.submit", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            own.synchronize()
+    with pytest.raises(DeviceError, match="closed"):
+        np.asarray(result)
+
+
 def test_a_lack_of_memory_is_an_error_and_the_device_goes_on(vulkan):
     device = type(vulkan)(replace(vulkan.physical, max_allocation=2**22))
     with pytest.raises(DeviceError, match="80,000,000 bytes"):
