@@ -26,6 +26,9 @@ from filbert.shaders.psis import RESULTS, score_rows
 
 CPU_VALUES, MAX_VALUES = 2**22, 2**26  # draws × rows in one chunk
 MEMORY_SHARE = 1 / 64  # in values for each byte
+# A workgroup serves a draw, and then a thread serves a row, unless the device would end so long a loop.
+GPU_SCHEDULES = "group", "lane"
+SCHEDULES = {"cpu": ("cpu", "cpu"), "software": ("group", "group")}
 
 
 @kernel
@@ -70,8 +73,7 @@ def score_elements(
 def _score_chunk(node: Node, points: Buffer, plan: Plan, tail: int) -> NDArray[Any]:
     device, graph, draws = plan.device, Graph([Output.at(node, 0)]), points.rows
     values, results = device.allocate(Type.F64, draws, node.size), device.allocate(Type.F64, node.size, RESULTS)
-    # On a GPU, a workgroup serves a draw, and then a thread serves a row.
-    by_draw, by_row = {"cpu": ("cpu", "cpu"), "software": ("group", "group")}.get(plan.info.kind, ("group", "lane"))
+    by_draw, by_row = SCHEDULES.get(plan.info.kind, GPU_SCHEDULES)
     compiled = compile_graph(_fill, graph, Precision.F64, device)
     arguments = compiled.arguments(graph, device, draws, by_draw) | {"points": points, "values": values}
     device.prepare(compiled.program, draws, arguments, by_draw).run()

@@ -5,8 +5,12 @@ import pytest
 from scipy import stats
 
 import filbert
+from filbert.core.settings import Placement
+from filbert.evaluation.compute import simulate
 from filbert.evaluation.prediction import sample_prior
+from filbert.models.binding import read_data
 from filbert.models.distributions import FAMILIES
+from filbert.models.simulation import Lenient, Simulation
 
 Z, LEAST_P = 5.1, 1e-6
 ROWS, DRAWS = 50, 800
@@ -226,6 +230,22 @@ def test_draws_are_the_same_on_every_device_and_for_any_number_or_selection(devi
     few = prior(model, draws=7, var_names=["y"], device=device.info.id)["prior_predictive"]["y"]
     assert few.equals(prior(model, draws=300, device="cpu")["prior_predictive"]["y"][:, :7])
     assert not few.equals(sample_prior(model, draws=7, seed=2)["prior_predictive"]["y"])
+
+
+def test_every_schedule_gives_the_same_draws(place):
+    model = filbert.Model(
+        """data y[row], z[row, 3]; dim row = 5
+        c[3] ~ Normal(0, 1, ordered=True); s ~ Normal(1, 1); x[row] ~ Normal(0, s, lower=2)
+        y ~ NegativeBinomial(5 * x, 2); z ~ Multinomial(50, softmax(c))"""
+    )
+    simulation = Simulation(Lenient(model, read_data(model, None, {}, partial=True)), seed=1)
+    nodes = [node for group in simulation.run(["c", "x", "y", "z"]) for node in group.values()]
+    here, there = (
+        simulate(simulation, nodes, np.empty((70, 0)), Placement(**options))[0]
+        for options in ({"device": "cpu"}, place.options)
+    )
+    for ours, theirs in zip(here, there, strict=True):
+        assert theirs == pytest.approx(ours, rel=1e-9)
 
 
 @pytest.mark.parametrize(

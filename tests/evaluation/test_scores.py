@@ -51,6 +51,13 @@ def test_loo_agrees_with_arviz_on_every_device(device, options):
     assert_like_arviz(loo(SCHOOLS[0], trace, device=device.info.id), trace)
 
 
+def test_loo_agrees_with_arviz_under_the_schedules_of_a_real_gpu(vulkan, monkeypatch):
+    monkeypatch.setattr(pointwise, "SCHEDULES", {})
+    model = GALLERY / "radon.model"
+    trace = sample(model, GALLERY / "radon.csv", chains=2, draws=150, log_likelihood=True)
+    assert_like_arviz(loo(model, trace, device=vulkan.info.id), trace)
+
+
 def test_loo_of_a_matrix_of_outcomes_with_gaps():
     y = np.random.default_rng(0).normal(size=(3, 20))
     y[1, 5] = np.nan
