@@ -1,6 +1,7 @@
 """Comparing an imported model with PyMC's: each variable's log density, the gradient, and all that is stored."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -94,8 +95,8 @@ class Check:
             totals = [term.total for term in bound.terms]
             self.nodes = [*totals, *bound.gradients, *(bound.stored[name] for name in translation.stored)]
         except FilbertError as error:
-            line = getattr(error, "line", None)
-            subject = f"`{self.owners[line - 1]}`" if line and self.owners[line - 1] else "The model"
+            owner = self.owners[int(line[1]) - 1] if (line := re.match(r"Line (\d+)", str(error))) else ""
+            subject = f"`{owner}`" if owner else "The model"
             raise type(error)(f"{subject} cannot be imported. Its translation is refused. {error}") from None
 
     def run(self, densities: Mapping[Variable, Variable]) -> None:

@@ -22,23 +22,27 @@ def import_pymc(model: Any, presentation: Presentation | None = None) -> tuple[M
     # With these flags PyTensor compiles nothing, not even the bodies of scans.
     flags = pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
     with flags, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        if has_named_arrays(model):
-            lowering = Lowering(model)
-            model, presentation = lowering.model, lowering.presentation
-        variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         try:
-            densities = dict(zip(variables, model.logp(variables, jacobian=False, sum=False), strict=True))
-        except (NotImplementedError, RuntimeError, ValueError) as error:
-            raise ModelError(f"PyMC has no log density for the model: {error}") from error
-        try:
-            translation = Translation(model, Start(model, densities), presentation or Presentation())
-        except Untranslatable as error:
-            raise ModelError(f"The model's initial point cannot be imported, because it uses {error}.") from None
+            if has_named_arrays(model):
+                lowering = Lowering(model)
+                model, presentation = lowering.model, lowering.presentation
+            return _translated(model, presentation or Presentation())
+        except Untranslatable as error:  # outside any one variable's statements
+            raise ModelError(f"The model cannot be imported, because it uses {error}.") from None
         except RecursionError:
             raise LimitError("The model's expressions are nested too deeply. Write long loops with `scan`.") from None
-        listing = translation.listing()
-        check = Check(translation, listing)
-        check.run(densities)
+
+
+def _translated(model: Any, presentation: Presentation) -> tuple[Model, dict[str, Any]]:
+    variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
+    try:
+        densities = dict(zip(variables, model.logp(variables, jacobian=False, sum=False), strict=True))
+    except (RuntimeError, ValueError) as error:
+        raise ModelError(f"PyMC has no log density for the model: {error}") from error
+    translation = Translation(model, Start(model, densities), presentation)
+    listing = translation.listing()
+    check = Check(translation, listing)
+    check.run(densities)
     return check.model, listing.data
 
 

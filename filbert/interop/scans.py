@@ -14,6 +14,7 @@ from filbert.interop import terms
 from filbert.interop.graphs import Untranslatable, Variable, kind, operands, plain
 from filbert.interop.terms import Axis, Function, Term
 from filbert.interop.translator import Translator, rule
+from filbert.models.recurrences import MAX_STATE
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _states(t: Translator, slots: Sequence[Slot], rows: dict[Variable, Variable]
     used = set(ancestors([slot.after for slot in slots], blockers=list(t.terms)))
     arrays = {row: t.full(array) for row, array in rows.items() if row in used}
     arrays = arrays or {t.placeholder(()): Term(f"arange({steps})", axes=(Axis(steps),))}
+    if math.prod(first.lengths) > MAX_STATE:
+        raise Untranslatable(f"a `scan` whose states and outputs have more than {MAX_STATE} numbers")
     if any(item.scope for item in (first, *arrays.values())):
         raise Untranslatable("a `scan` within a `scan`")
     state, time, arguments = t.placeholder(first.lengths), Axis(steps), []

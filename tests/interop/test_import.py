@@ -194,7 +194,7 @@ def test_a_wrong_translation_is_refused(monkeypatch, table, key, wrong, message)
         ("pm.Normal('y', x[0], observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9)", "`y` .* Minibatch"),
         ("pm.Deterministic('d', pymc_models.scan(lambda a: (a / 2, until(a < 1)), None, x[0], n_steps=9))", "until"),
         ("pm.Normal('label')", "`label` .* Rename it"),
-        ("pm.HalfNormal('y', x[0] ** 2, observed=-1)", "outcome of HalfNormal must be zero or more"),
+        ("pm.HalfNormal('y', x[0] ** 2, observed=-1)", "`y` .* outcome of HalfNormal must be zero or more"),
         ("pm.Potential('q', pt.log(-(x**2)))", "not finite near its initial point"),
     ],
 )
