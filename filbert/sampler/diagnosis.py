@@ -32,13 +32,15 @@ def summary(trace: xr.DataTree, var_names: Sequence[str] | None = None) -> pd.Da
 
     if "posterior" not in getattr(trace, "children", ()):
         raise TraceError("A summary needs a trace with a `posterior` group.")
-    posterior = trace["posterior"].to_dataset()
-    labels, arrays = [], []
+    posterior = trace["posterior"]
+    variables, labels, arrays = posterior.variables, [], []
     for name in [var_names] if isinstance(var_names, str) else dict.fromkeys(var_names or posterior.data_vars):
-        if name not in posterior.data_vars or not set(SAMPLE_DIMENSIONS) <= set(posterior.variables[name].dims):
+        if name not in posterior.data_vars or not set(SAMPLE_DIMENSIONS) <= set(variables[name].dims):
             raise TraceError(f"The trace has no variable `{name}` with chains and draws.")
-        variable = posterior.variables[name].transpose(..., *SAMPLE_DIMENSIONS)
-        labels += row_labels(str(name), [posterior[dimension].to_numpy() for dimension in variable.dims[:-2]])
+        variable = variables[name].transpose(..., *SAMPLE_DIMENSIONS)
+        sizes = zip(variable.dims[:-2], variable.shape, strict=False)
+        places = [variables[axis].to_numpy() if axis in variables else range(size) for axis, size in sizes]
+        labels += row_labels(str(name), places)
         arrays.append(variable.to_numpy())
     if arrays and sum(array.size for array in arrays) <= JOINED_VALUES:
         arrays = [np.concatenate([array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:]) for array in arrays])]

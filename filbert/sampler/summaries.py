@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ MIN_DRAWS = 4
 # Draws at a time. A core's share stays in its cache, and each takes about 200 bytes of a GPU's memory.
 CORE_CHUNK, GPU_CHUNK, GPU_BYTES = 2**17, 2**23, 2000
 GROUP_WIDTH = 256
-THREAD_DRAWS = 2**13  # take about as long as waking a thread
+THREAD_DRAWS = 2**14  # that make it worth waking a thread
 
 type Draws = NDArray[Any] | ft.Tensor
 
@@ -59,10 +60,10 @@ def _chunks(draws: Draws, scalars: int) -> Iterator[Draws]:
 
 @functools.lru_cache(2)
 def _scores(count: int) -> NDArray[np.float64]:
-    """Blom's normal scores, for the ranks 1, 1.5, 2 and so on."""
-    from scipy.special import ndtri
-
-    return np.asarray(ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
+    """Blom's normal scores, for the ranks 1, 1.5, 2 and so on. Importing SciPy would take longer than most summaries."""
+    shares = (np.arange(2, count + 1) / 2 - 3 / 8) / (count + 1 / 4)
+    lower = np.fromiter(map(NormalDist().inv_cdf, shares.data), float)
+    return np.concatenate([lower, [0.0], -lower[::-1]])
 
 
 def _run(function: Callable[..., None], device: Device, draws: int, **arguments: Any) -> dict[str, ft.Tensor]:

@@ -19,7 +19,7 @@ from filbert.tensor.radix import radix_sort
 from filbert.tensor.shapes import Axes, as_axes, as_axis, refusing
 from filbert.tensor.views import moveaxis
 
-THREAD_ELEMENTS = 2**14  # that make it worth waking a thread to sort
+THREAD_ELEMENTS = 2**15  # that make it worth waking a thread to sort
 
 
 def _along(function: Callable[[Tensor], Tensor], x: TensorLike, axis: int | None) -> Tensor:
