@@ -60,7 +60,7 @@ def _chunks(draws: Draws, scalars: int) -> Iterator[Draws]:
 
 @functools.lru_cache(2)
 def _scores(count: int) -> NDArray[np.float64]:
-    """Blom's normal scores, for the ranks 1, 1.5, 2 and so on. Importing SciPy would take longer than most summaries."""
+    """Blom's normal scores, for the ranks 1, 1.5, 2 and so on. Importing SciPy takes longer than most summaries."""
     shares = (np.arange(2, count + 1) / 2 - 3 / 8) / (count + 1 / 4)
     lower = np.fromiter(map(NormalDist().inv_cdf, shares.data), float)
     return np.concatenate([lower, [0.0], -lower[::-1]])
