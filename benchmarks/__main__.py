@@ -48,7 +48,10 @@ def run(workload, sampler, seeds, limit):
 def describe_machine():
     cpu, *others = filbert.devices()
     gpus = [info.name for info in others if info.kind != "software"]
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("nutpie", "pymc", "numpyro", "jax"))
+    installed = {item.name: item.version for item in metadata.distributions()}
+    versions = ", ".join(
+        f"{name} {installed[name]}" for name in ("nutpie", "pymc", "numpyro", "jax") if name in installed
+    )
     return {"hardware": f"{cpu.max_threads} cores ({cpu.name}), {gpus[0] if gpus else 'no GPU'}", "versions": versions}
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from filbert.core.errors import LoopLimitError
 from filbert.core.settings import Settings
 from filbert.cpu.device import cpu_device
+from filbert.cpu.launch import CpuLaunch
 from filbert.graph.compile import Graphs
 from filbert.kernel import ir
 from filbert.kernel.device import Buffer, Device, Placement, StateBuffers
@@ -28,6 +29,7 @@ from filbert.sampler.u_turn import SPAN_VECTORS
 ROUND_TRIP_OPERATIONS = 200_000
 MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
+OPERATION_SECONDS = 1e-10  # on one core, roughly
 MAX_PASSES = 128  # of a staged kernel, each of which adds to its commands
 NOTED = "window", "jumps"
 STATE, TABLES = ("integers", "reals", "vectors"), ("directions", "stretches", "groups", "loadings")
@@ -163,7 +165,8 @@ class DeviceTree(Driver):
     """The whole sampler is one kernel, so no chain waits for another's tree."""
 
     def __init__(self, graphs: Graphs, operations: int, ensemble: Ensemble, settings: Settings, plan: Plan) -> None:
-        self.device = device = plan.device
+        device = plan.device
+        self.device, self.operations = device, operations
         super().__init__(ensemble, settings, device, plan.precision.real, plan.schedule == "lane")
         self.launch = graphs.prepare(
             sample_on_device,
@@ -181,9 +184,12 @@ class DeviceTree(Driver):
 
     def _dispatch(self, limit: int) -> int:
         field = self.ensemble.field
+        left = np.maximum(field("orders.stop") - field("draw"), 0).astype(np.int64) << field("recent_doublings")
+        if isinstance(self.launch, CpuLaunch):
+            # It decides on threads by its last run, which says little of the next where chains stop.
+            self.launch.busy_seconds = OPERATION_SECONDS * self.operations * float(np.minimum(left + 16, limit).sum())
         if self.launch.is_staged:
             # Passes cost time after the chains have stopped. Powers of two keep the recordings few.
-            left = np.maximum(field("orders.stop") - field("draw"), 0).astype(np.int64) << field("recent_doublings")
             limit = 1 << (min(limit, max(int(left.max()), 16)).bit_length() - 1)
         self.control.array[0, MAX_STEPS] = limit
         # A software device may cut the dispatch short, and then it must be undone.
