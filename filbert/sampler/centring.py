@@ -137,9 +137,11 @@ def _fit(group: Group, rows: Reals, points: Points, intercepts: NDArray[Any]) ->
     centres = rows[:, None, OFFSET] + points.positions[..., group.parents] @ rows[:, FIRST_SLOPE:]
     x, g = points.positions[..., group.members] - centres, points.gradients[..., group.members]
     has_ridge = np.zeros(len(rows), bool)
-    if intercepts.size:
-        ridges = _fit_ridge(group, x.mean(axis=2), g.sum(axis=2), log_scales, points.gradients[..., intercepts])
-        has_ridge = (ridges[:, 0] > 0) & ~rows[:, FIRST_SLOPE:].any(axis=(1, 2))
+    averages, pulls = x.mean(axis=2), g.sum(axis=2)
+    is_long = averages.var(axis=1) * pulls.var(axis=1) > MIN_STRETCH**2
+    if intercepts.size and is_long.any():
+        ridges = _fit_ridge(group, averages, pulls, log_scales, points.gradients[..., intercepts])
+        has_ridge = is_long & (ridges[:, 0] > 0) & ~rows[:, FIRST_SLOPE:].any(axis=(1, 2))
         ridges[:, 2] = intercepts[ridges[:, 2].astype(np.intp)]
         rows[:, RIDGE_KNEE : INTERCEPT + 1, 0] = ridges
         x, g = (part - has_ridge[:, None, None] * part.mean(axis=2, keepdims=True) for part in (x, g))
