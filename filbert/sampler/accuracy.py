@@ -17,7 +17,7 @@ from filbert.cpu.launch import usable_cores
 from filbert.graph.compile import Precision
 from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel
-from filbert.sampler.warmup import Checked
+from filbert.sampler.warmup.schedule import Checked
 
 POINTS, EARLY_POINTS = 8, 4
 MAX_THREADS = 4  # each holds a few arrays as long as the data

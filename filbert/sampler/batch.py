@@ -18,11 +18,11 @@ from filbert.models.starts import declared_starts
 from filbert.sampler.engine import Engine
 from filbert.sampler.ensemble import Item
 from filbert.sampler.estimate import Workload
-from filbert.sampler.groups import find_groups
 from filbert.sampler.memory import memory_needs, require_room
 from filbert.sampler.plan import Plan, plan_sampling
 from filbert.sampler.run import Run
 from filbert.sampler.start import require_samplable
+from filbert.sampler.warmup.groups import find_groups
 
 # The grid gives a whole GPU to one item at a time, which is of no use once chains alone can fill it.
 MAX_GRID_CHAINS = 256

@@ -6,9 +6,9 @@ from filbert.kernel.frontend import kernel
 from filbert.kernel.language import chain_index, clamp, is_finite, parallel, real, select, sqrt, temporary
 from filbert.kernel.state import State, Vector
 from filbert.kernel.values import Array, Row
-from filbert.sampler.step_size import StepSize
 from filbert.sampler.streams import Purpose, Stream
 from filbert.sampler.tree import DIVERGED, GROWING, TOO_DEEP, Tree
+from filbert.sampler.warmup.step_size import StepSize
 from filbert.shaders.leapfrog import FORWARD, Density, Geometry, Request, leapfrog_step
 from filbert.shaders.philox import Key, uniform
 

@@ -19,7 +19,7 @@ from filbert.sampler.estimate import side_costs
 from filbert.sampler.plan import Plan
 from filbert.sampler.run import Run
 from filbert.sampler.start import failed_start
-from filbert.sampler.warmup import Warmup
+from filbert.sampler.warmup.schedule import Warmup
 from filbert.shaders.geometry import BLOCK, SIZE
 
 

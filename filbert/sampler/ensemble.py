@@ -13,11 +13,11 @@ from filbert.cpu.device import cpu_device
 from filbert.kernel.device import StateBuffers
 from filbert.kernel.ir import Type
 from filbert.models.binding import BoundModel
-from filbert.sampler.centring import Hierarchy
 from filbert.sampler.chain import NOTES, Chain
 from filbert.sampler.estimate import Workload
-from filbert.sampler.groups import Group
-from filbert.sampler.metric import Reals, room_for_directions
+from filbert.sampler.warmup.centring import Hierarchy
+from filbert.sampler.warmup.groups import Group
+from filbert.sampler.warmup.metric import Reals, room_for_directions
 from filbert.shaders.geometry import GROUP_LENGTH, LOADINGS, SIZE
 from filbert.shaders.philox import Key
 
@@ -60,7 +60,8 @@ class Ensemble:
         count, self.shapes = len(items), [Shape(item.bound.dimension, item.groups) for item in items]
         self.chains, self.dimension = settings.chains, max(shape.dimension for shape in self.shapes)
         self.width = -(-self.dimension // Chain.alignment) * Chain.alignment
-        self.window_rows, self.costs = window_rows(self.chains, self.width), np.array(costs)
+        self.window_rows = window_rows(self.chains, self.width)
+        self.block_costs, self.draw_costs = np.transpose(costs)
         self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
         self._fields: dict[str, NDArray[Any]] = {}
         rank = max(map(room_for_directions, {shape.dimension for shape in self.shapes}))

@@ -12,8 +12,8 @@ from filbert.kernel.device import DeviceInfo
 from filbert.sampler.chain import STATISTICS, Chain
 from filbert.sampler.ensemble import window_rows
 from filbert.sampler.estimate import Workload
-from filbert.sampler.metric import room_for_directions
 from filbert.sampler.u_turn import SPAN_VECTORS
+from filbert.sampler.warmup.metric import room_for_directions
 
 USABLE_SHARE = 0.9  # of a GPU's memory
 PADDING = 1.25  # of data that is ordered by group, and rounded up by the pool

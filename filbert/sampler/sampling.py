@@ -22,12 +22,12 @@ from filbert.sampler.chain import Chain
 from filbert.sampler.engine import Engine
 from filbert.sampler.ensemble import Item
 from filbert.sampler.estimate import Workload
-from filbert.sampler.groups import find_groups
 from filbert.sampler.memory import Needs, memory_needs, require_room
 from filbert.sampler.plan import Plan, plan_sampling
 from filbert.sampler.run import Run
 from filbert.sampler.start import require_samplable
 from filbert.sampler.trace import stored_nodes
+from filbert.sampler.warmup.groups import find_groups
 
 type Checkpoint = Mapping[str, NDArray[Any]]
 

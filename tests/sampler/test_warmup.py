@@ -8,11 +8,11 @@ import filbert
 from filbert import Model
 from filbert.graph.node import values_at
 from filbert.models.binding import bind
-from filbert.sampler.centring import Hierarchy, Points
-from filbert.sampler.groups import find_groups
-from filbert.sampler.metric import Metric, deviations, fit_metric, room_for_directions
 from filbert.sampler.sampling import Sampling
-from filbert.sampler.warmup import window_ends
+from filbert.sampler.warmup.centring import Hierarchy, Points
+from filbert.sampler.warmup.groups import find_groups
+from filbert.sampler.warmup.metric import Metric, deviations, fit_metric, room_for_directions
+from filbert.sampler.warmup.schedule import window_ends
 from filbert.shaders.geometry import FIRST_SLOPE, INTERCEPT, KNEE, MEAN, RIDGE_KNEE, RIDGE_SLOPE
 from tests.support.statistics import assert_mean, assert_quantiles, sample
 

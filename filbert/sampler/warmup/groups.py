@@ -8,7 +8,7 @@ import numpy as np
 from filbert.graph.node import Kind, Node, constant, in_order, values_at
 from filbert.graph.structure import scalar_factor
 from filbert.models.binding import BoundModel, BoundParameter
-from filbert.sampler.metric import Reals
+from filbert.sampler.warmup.metric import Reals
 from filbert.shaders.geometry import LOADINGS, PARENTS, RATE
 
 MAX_GROUPS, MAX_PROBED = 32, 16

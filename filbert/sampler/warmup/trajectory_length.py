@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import Settings
-from filbert.sampler.metric import Reals
+from filbert.sampler.warmup.metric import Reals
 
 # A limit is a risk in tails that warm-up did not visit, and gives fewer effective draws. So it must gain this much
 # for each step, and keep this share of the effective draws.

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.sampler.groups import Group
-from filbert.sampler.metric import Reals
+from filbert.sampler.warmup.groups import Group
+from filbert.sampler.warmup.metric import Reals
 from filbert.shaders.geometry import (
     FIRST_SLOPE,
     INTERCEPT,

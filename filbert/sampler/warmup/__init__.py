@@ -1,0 +1,1 @@
+"""All that is tuned before sampling. `docs/sampler.md` gives the method."""
