@@ -122,7 +122,7 @@ def log_density(
     The values lie within their bounds, and no Jacobian is added. With `unconstrained`, they are on the real
     line, and the density is the one that the sampler sees. It takes `device`, `schedule`, `precision` and `coords`.
     """
-    options = Placement.of(placement)
+    options, (model, data) = Placement.of(placement), imported(model, data)
     bound = bind(as_model(model), data, options.coords, constrained=not unconstrained)
     point = pack(bound, values)
     if missing := [f"`{name}`" for name in bound.parameters if name not in values]:
@@ -160,7 +160,7 @@ def leapfrog(
     A matrix has one start in each row. `inverse_metric` is a diagonal, and a negative `step_size` goes back.
     It takes `device`, `schedule`, `precision` and `coords`.
     """
-    options = Placement.of(placement)
+    options, (model, data) = Placement.of(placement), imported(model, data)
     bound = bind(as_model(model), data, options.coords)
     if not isinstance(steps, int | np.integer) or steps < 1:
         raise SettingsError(f"`steps` must be a whole number, 1 or more, not {steps!r}.")
