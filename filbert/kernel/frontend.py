@@ -20,7 +20,7 @@ from filbert.core.errors import KernelError
 from filbert.kernel import ir, language
 from filbert.kernel.builder import current
 from filbert.kernel.ir import LoopKind, Type
-from filbert.kernel.values import Scalar, Sum, as_index, as_value, common_type
+from filbert.kernel.values import Scalar, Sum, as_index, as_next_value, as_value, common_type
 
 RESULT = "<result>"
 NUMBERS = (Scalar, bool, int, float)
@@ -256,6 +256,4 @@ class _Frame:
                 continue
             if kind is LoopKind.PARALLEL:
                 raise self.refuse(statement, f"a parallel loop can change the outer `{name}` only with `+=`.")
-            if common_type(item).is_float and not variable.type.is_float:
-                raise self.refuse(statement, f"`{name}` starts as an integer and becomes a float.")
-            self.builder.write(variable, as_value(item, variable.type))
+            self.builder.write(variable, as_next_value(item, variable))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,17 @@ def as_index(item: Any) -> ir.Value:
     if common_type(item).is_float:
         raise KernelError("An index or a count must be an integer.")
     return as_value(item, Type.I32)
+
+
+def as_next_value(item: Any, variable: ir.Variable) -> ir.Value:
+    """A loop's variable keeps its first type, so an integer must not take what it would cut short."""
+    old, new = variable.type, common_type(item)
+    if not old.is_float and (new.is_float or new.bytes > max(old.bytes, Type.I32.bytes)):
+        kind, start = ("a float", "0.0") if new.is_float else (new, f"cast(0, Type.{new.name})")
+        raise KernelError(
+            f"{current().source}: a variable starts as an integer and becomes {kind}. Start it like `{start}`."
+        )
+    return as_value(item, old)
 
 
 def apply(op: Op, *items: Any, type: Type | None = None) -> Any:
@@ -78,7 +89,9 @@ class Scalar:
         return _divide(other, self)
 
     def __floordiv__(self, other: Any) -> Any:
-        return Scalar(current().apply(Op.DIV, as_index(self), as_index(other)))
+        if (type := common_type(self, other, 1)).is_float:
+            raise KernelError(f"{current().source}: `//` and `%` are for integers.")
+        return apply(Op.DIV, self, other, type=type)
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
@@ -100,7 +113,7 @@ class Sum:
         self.variable = variable
 
     def __iadd__(self, term: Any) -> Sum:
-        current().accumulate(self.variable, as_value(term, self.variable.type))
+        current().accumulate(self.variable, as_next_value(term, self.variable))
         return self
 
 
@@ -116,10 +129,16 @@ class Array[T]:
         return size  # type: ignore[no-any-return]
 
     def __getitem__(self, index: int) -> T:
-        return Scalar(current().load(self.view, as_index(index)))  # type: ignore[return-value]
+        return Scalar(current().load(self.view, self._place(index)))  # type: ignore[return-value]
 
     def __setitem__(self, index: int, item: T) -> None:
-        current().store(self.view, as_index(index), as_value(item, self.view.array.type))
+        current().store(self.view, self._place(index), as_value(item, self.view.array.type))
+
+    def __iter__(self) -> Iterator[T]:
+        raise KernelError(f"{current().source}: loop over an array's indexes, as in `for i in range(x.size)`.")
+
+    def _place(self, index: int) -> ir.Value:
+        return as_index(self.size + index if isinstance(index, int) and index < 0 else index)
 
     def part(self, start: int, size: int) -> Array[T]:
         """`size` elements from `start`."""

@@ -38,6 +38,8 @@ def summary(trace: xr.DataTree, var_names: Sequence[str] | None = None) -> pd.Da
         if name not in posterior.data_vars or not set(SAMPLE_DIMENSIONS) <= set(variables[name].dims):
             raise TraceError(f"The trace has no variable `{name}` with chains and draws.")
         variable = variables[name].transpose(..., *SAMPLE_DIMENSIONS)
+        if variable.dtype.kind not in "biuf":
+            raise TraceError(f"The variable `{name}` holds {variable.dtype}, not real numbers. Choose others by name.")
         sizes = zip(variable.dims[:-2], variable.shape, strict=False)
         places = [variables[axis].to_numpy() if axis in variables else range(size) for axis, size in sizes]
         labels += row_labels(str(name), places)

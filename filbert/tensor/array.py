@@ -129,13 +129,15 @@ class Tensor:
         name = {"absolute": "abs"}.get(ufunc.__name__, ufunc.__name__)
         if method == "__call__" and name in ft.__all__ and not options:
             return getattr(ft, name)(*operands)
-        arrays = (np.asarray(item) if isinstance(item, Tensor) else item for item in operands)
-        is_written = method == "at" or any(isinstance(item, Tensor) for item in options.get("out", ()))
-        return NotImplemented if is_written else getattr(ufunc, method)(*arrays, **options)
+        written = operands[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(item, Tensor) for item in written):
+            return NotImplemented
+        return _call_on_host(getattr(ufunc, method), operands, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
         """NumPy's other functions work on a copy."""
-        return function(*_on_host(arguments), **{name: _on_host(item) for name, item in options.items()})
+        # The wrapper would come back here for a tensor in an unusual container.
+        return _call_on_host(getattr(function, "__wrapped__", function), arguments, options)
 
     def __getitem__(self, key: Any) -> Tensor:
         return ft.views.index(self, key)
@@ -151,11 +153,22 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool(ft.equal(self, value).sum(dtype=Type.I32.dtype))
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"Only an integer with no axes can be an index, not a {self!r}.")
+        return int(self)
+
+    def __format__(self, form: str) -> str:
+        return format(self.item(), form) if form else repr(self)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -178,9 +191,14 @@ class Tensor:
     __lt__, __gt__ = _operator("less"), _operator("greater")
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __pos__ = _method("asarray")
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
     sum, mean, var, std = _method("sum"), _method("mean"), _method("var"), _method("std")
     min, max, cumsum, argsort = _method("min"), _method("max"), _method("cumsum"), _method("argsort")
+
+
+def _call_on_host(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return function(*_on_host(arguments), **{name: _on_host(item) for name, item in options.items()})
 
 
 def _on_host(item: Any) -> Any:

@@ -83,6 +83,11 @@ def empty(shape: ShapeLike, dtype: DTypeLike = float, device: DeviceLike = None)
     return Tensor(get_device(device), as_type(dtype), as_lengths(shape), Pending("undefined", ()))
 
 
+def as_floats(x: TensorLike) -> Tensor:
+    x = asarray(x)
+    return x if x.type.is_float else x.astype(float)
+
+
 def positions(shape: ShapeLike, device: DeviceLike = None, axes: int | None = None) -> Tensor:
     """Each element's number in C order, within the last `axes` or all of them. It takes no memory."""
     lengths = as_lengths(shape)

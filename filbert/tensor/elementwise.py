@@ -72,7 +72,7 @@ def _converted(item: Operand, type: Type) -> Tensor | np.generic:
     try:
         return type.dtype.type(item)
     except OverflowError:
-        raise TensorError(f"The number {item} does not fit in {type}.") from None
+        raise TensorError(f"The number {item!s:.60} does not fit in {type}.") from None
 
 
 @functools.cache
@@ -111,9 +111,10 @@ def _comparison(ufunc: np.ufunc, compare: Callable[[Any, Any], bool]) -> Binary:
                 return where(other, outcome, outcome)
         if types[0] is types[1]:
             return pending(device, ufunc.__name__, Type.BOOL, *map(_converted, operands, types))
-        signed, unsigned = operands[types[0] is Type.U64], [_converted(item, Type.U64) for item in operands]
+        signed: Any = operands[types[0] is Type.U64]
+        unsigned = [_converted(item, Type.U64) for item in operands]
         if_negative = compare(*(-(type is Type.I64) for type in types))
-        return where(less(signed, 0), if_negative, pending(device, ufunc.__name__, Type.BOOL, *unsigned))
+        return where(signed < 0, if_negative, pending(device, ufunc.__name__, Type.BOOL, *unsigned))
 
     return function
 
@@ -163,6 +164,7 @@ def invert(x: TensorLike) -> Tensor:
 def reciprocal(x: TensorLike) -> Tensor:
     """As in NumPy, that of an integer is truncated."""
     x = asarray(x)
+    x = cast(x, _types(np.reciprocal, (x.dtype,))[0])
     return _apply(np.reciprocal, [x], "reciprocal") if x.type.is_float else multiply(x, equal(abs(x), 1))
 
 
@@ -171,7 +173,7 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
     device, (left, right) = _operands([base, exponent])
     type = _types(np.power, (_kind(left), _kind(right)))[-1]
     if isinstance(left, Tensor) and not isinstance(right, Tensor):
-        number = float(right)
+        number = right.item() if isinstance(right, np.generic) else right
         if number < 0 and not type.is_float:
             raise TensorError("An integer cannot have a negative integer power. Convert it to a float first.")
         if number in (0.5, -1):

@@ -22,7 +22,7 @@ from filbert.shaders.reducers import Reducer, State
 from filbert.shaders.sweeps import Input, Sweep, Tiling
 from filbert.tensor.array import Stored, Tensor
 from filbert.tensor.formula import Expression, Formula, Step
-from filbert.tensor.shapes import Axis, Shape, dense_strides, joined, power_of_four, stretched_strides
+from filbert.tensor.shapes import Axis, Shape, dense_strides, joined, power_of_four, reduced_shape, stretched_strides
 
 CACHED = 1024
 GPU_WIDTH = 256
@@ -238,7 +238,7 @@ def store(x: Tensor) -> Tensor:
 
 def reduce(x: Tensor, reducer: Reducer, axes: tuple[int, ...], keepdims: bool, divisor: float = 1) -> list[Tensor]:
     """The reducer's results, in the type of `x`."""
-    shape = tuple(1 if at in axes else length for at, length in enumerate(x.shape) if keepdims or at not in axes)
+    shape = reduced_shape(x.shape, axes, keepdims)
     if 0 in shape:
         return [Tensor.allocate(x.device, x.type, shape)] * reducer.results
     return [dense(x.device, x.type, shape, buffer) for buffer in _run(x, reducer, axes, divisor)]

@@ -18,6 +18,7 @@ from filbert.kernel.schedules.group import GROUP_WIDTH
 from filbert.kernel.values import Array, Row
 from filbert.tensor.array import Tensor
 from filbert.tensor.creation import asarray, common_device
+from filbert.tensor.shapes import as_whole
 
 CACHED = 256
 # From this many chains, a workgroup for each keeps a GPU busy.
@@ -64,6 +65,8 @@ def run(
     kinds, home = _annotations(function), common_device(list(arguments.values()))
     if set(arguments) != set(kinds):
         raise KernelError(f"The kernel `{function.__name__}` takes {', '.join(kinds)}, not {', '.join(arguments)}.")
+    asked = {GROUP_WIDTH: group_width, THREADS: cpu_threads}
+    limits = {name: as_whole(name, number, 1) for name, number in asked.items() if number is not None}
     device = _checking_device() if checked else home
     tensors = {name: asarray(arguments[name], device=device) for name in kinds if kinds[name] in (Array, Row)}
     known = {name: arguments[name] for name in kinds if kinds[name] not in (Array, Row, int, float)}
@@ -79,9 +82,11 @@ def run(
     chains = _chains(rows)
     if chains:
         buffers |= {name: replace(buffers[name], rows=chains, length=x.size // chains) for name, x in rows.items()}
-        given = arguments | buffers | {THREADS: cpu_threads} | ({GROUP_WIDTH: group_width} if group_width else {})
-        device.prepare(program, chains, given, _schedule(device, chains, schedule, checked)).run()
-    return {name: asarray(tensor, device=home) for name, tensor in results.items()}
+        device.prepare(
+            program, chains, arguments | buffers | limits, _schedule(device, chains, schedule, checked)
+        ).run()
+    # The kernel saw a bool as an integer, and may have left any number there. A copy has only 0 and 1.
+    return {name: asarray(x.copy() if x.type is Type.BOOL else x, device=home) for name, x in results.items()}
 
 
 def _chains(rows: dict[str, Tensor]) -> int:

@@ -17,7 +17,7 @@ from filbert.tensor.array import Tensor, TensorLike
 from filbert.tensor.creation import DeviceLike, asarray, common_device, get_device
 from filbert.tensor.fusion import Lanes, dense
 from filbert.tensor.reductions import SCAN_SPAN, scanned
-from filbert.tensor.shapes import ShapeLike, as_lengths, as_type, checked_size, power_of_four
+from filbert.tensor.shapes import ShapeLike, as_lengths, as_type, as_whole, checked_size, power_of_four
 
 GPU_ITEMS, CPU_ITEMS = 16, 2**15
 SHORT_ROW = 128  # up to which comparing every pair is quicker
@@ -83,11 +83,11 @@ def radix_sort(
             f"Keys need an axis, and values the same shape: {' and '.join(str(x.shape) for x in columns)}."
         )
     word = 8 * stored_type(type).bytes
-    bits = _whole("bits", word if bits is None else bits, 1, word)
+    bits = as_whole("bits", word if bits is None else bits, 1, word)
     if isinstance(count, Tensor) and (count.size != 1 or count.dtype.kind not in "iu"):
         raise TensorError(f"`count` must hold one integer, but it is a {count}.")
     length = (
-        count if isinstance(count, Tensor) else _whole("count", shape[-1] if count is None else count, 0, shape[-1])
+        count if isinstance(count, Tensor) else as_whole("count", shape[-1] if count is None else count, 0, shape[-1])
     )
     if missing := sort_needs(shape, type, device=device).missing:
         raise DeviceError(f"{device.info.name} lacks what the sort needs: {', '.join(missing)}.")
@@ -96,12 +96,6 @@ def radix_sort(
         buffers = _Sort(columns, length).run(range(low, low + bits, DIGIT_BITS))
         columns = [dense(device, x.type, shape, item) for x, item in zip(columns, buffers, strict=True)]
     return columns[0] if values is None else tuple(columns)
-
-
-def _whole(name: str, number: Any, least: int, most: int) -> int:
-    if not hasattr(number, "__index__") or not least <= number <= most:
-        raise TensorError(f"`{name}` must be a whole number from {least} to {most:,}, not {number!r:.60}.")
-    return int(number)
 
 
 class _Sort:

@@ -18,7 +18,7 @@ from filbert.shaders.reducers import Reducer
 from filbert.shaders.scan import scan
 from filbert.shaders.sweeps import Tiling
 from filbert.tensor.array import Tensor, TensorLike
-from filbert.tensor.creation import asarray
+from filbert.tensor.creation import as_floats, asarray
 from filbert.tensor.elementwise import cast, exp, isfinite, sqrt, where
 from filbert.tensor.fusion import Lanes, dense, reduce
 from filbert.tensor.shapes import Axes, as_axes, as_axis
@@ -36,11 +36,6 @@ def _summable(x: TensorLike, dtype: DTypeLike | None) -> Tensor:
     return x if x.type.is_float or dtype is not None else cast(x, Type.U64 if x.dtype.kind == "u" else Type.I64)
 
 
-def _as_float(x: TensorLike) -> Tensor:
-    x = asarray(x)
-    return x if x.type.is_float else cast(x, Type.F64)
-
-
 def _count(x: Tensor, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
@@ -51,13 +46,13 @@ def sum(x: TensorLike, axis: Axes = None, dtype: DTypeLike | None = None, *, kee
 
 
 def mean(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    x = _as_float(x)
+    x = as_floats(x)
     axes = as_axes(axis, x.shape)
     return reduce(x, reducers.MEAN, axes, keepdims, _count(x, axes))[0]
 
 
 def var(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    x = _as_float(x)
+    x = as_floats(x)
     axes = as_axes(axis, x.shape)
     return reduce(x, reducers.VARIANCE, axes, keepdims, builtins.max(_count(x, axes) - ddof, 0))[0]
 
@@ -84,13 +79,13 @@ def max(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 def logsumexp(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """It reads `x` once, and keeps a running maximum."""
-    x = _as_float(x)
+    x = as_floats(x)
     return reduce(x, reducers.LOG_SUM_EXP, as_axes(axis, x.shape), keepdims)[0]
 
 
 def softmax(x: TensorLike, axis: Axes = None) -> Tensor:
     """One pass finds the maximum and the sum together. The rest is an expression, which fuses with what follows."""
-    x = _as_float(x)
+    x = as_floats(x)
     peak, total = reduce(x, reducers.EXPONENTIALS, as_axes(axis, x.shape), keepdims=True)
     return exp(x - peak) / where(isfinite(peak), total, np.nan)
 

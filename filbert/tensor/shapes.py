@@ -44,6 +44,12 @@ def widened(dtype: np.dtype[Any]) -> Type:
     return as_type(f"{dtype.kind}4") if is_narrow else TYPES.get(dtype) or as_type(dtype)
 
 
+def as_whole(name: str, number: Any, least: int, most: int = MAX_ELEMENTS) -> int:
+    if not isinstance(number, int | np.integer) or not least <= number <= most:
+        raise TensorError(f"`{name}` must be a whole number from {least} to {most:,}, not {number!r:.60}.")
+    return int(number)
+
+
 def as_lengths(shape: ShapeLike) -> Shape:
     try:
         return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
@@ -68,6 +74,10 @@ def as_axes(axis: Axes, shape: Shape) -> tuple[int, ...]:
         return normalize_axis_tuple(axis, len(shape))
     except (TypeError, ValueError, OverflowError) as error:
         raise TensorError(f"Cannot use the axis {axis!r:.60} with the shape {shape}: {error}.") from None
+
+
+def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    return tuple(1 if at in axes else length for at, length in enumerate(shape) if keepdims or at not in axes)
 
 
 def as_axis(axis: int, shape: Shape) -> int:

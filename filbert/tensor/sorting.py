@@ -13,10 +13,11 @@ from filbert.kernel.ir import Type
 from filbert.kernel.lanes import lanes_program
 from filbert.shaders import order
 from filbert.tensor.array import Tensor, TensorLike
-from filbert.tensor.creation import asarray, full, positions
-from filbert.tensor.fusion import Lanes, dense
+from filbert.tensor.creation import as_floats, asarray, full, positions
+from filbert.tensor.elementwise import isnan, where
+from filbert.tensor.fusion import Lanes
 from filbert.tensor.radix import radix_sort
-from filbert.tensor.shapes import Axes, as_axes, as_axis, refusing
+from filbert.tensor.shapes import Axes, Shape, as_axes, as_axis, reduced_shape, refusing
 from filbert.tensor.views import moveaxis
 
 THREAD_ELEMENTS = 2**15  # that make it worth waking a thread to sort
@@ -96,27 +97,37 @@ def quantile_places(q: ArrayLike, length: int) -> tuple[NDArray[np.int32], NDArr
     return places.astype(np.int32), shares
 
 
+def _sorted_lines(x: TensorLike, axis: Axes, keepdims: bool) -> tuple[Tensor, Shape]:
+    """A row of floats for each result of a reduction, and the shape of those results."""
+    x = as_floats(x)
+    axes = as_axes(axis, x.shape)
+    shape, length = reduced_shape(x.shape, axes, keepdims), math.prod(x.shape[at] for at in axes)
+    return _sorted(moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(shape), length)), shape
+
+
 def quantile(x: TensorLike, q: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """By linear interpolation, in the type of `x` if that is a float. The axes of `q` come first."""
-    x = asarray(x)
-    x, axes = x if x.type.is_float else x.astype(float), as_axes(axis, x.shape)
     with refusing(f"use {q!r:.60} as probabilities"):
         q = np.asarray(q, np.float64)
     if not ((q >= 0) & (q <= 1)).all():
         raise TensorError("The probabilities of quantiles must lie between 0 and 1.")
-    device, length = x.device, math.prod(x.shape[at] for at in axes)
-    shape = (*q.shape, *(1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes))
-    if not x.size or not q.size:
-        return full(shape, np.nan, x.dtype, device)
-    keys = _sorted(moveaxis(x, axes, range(-len(axes), 0)).reshape(-1, length))
+    keys, kept = _sorted_lines(x, axis, keepdims)
+    device, (rows, length), shape = keys.device, keys.shape, (*q.shape, *kept)
+    if not keys.size or not q.size:
+        return full(shape, np.nan, keys.dtype, device)
+    result, width = Tensor.allocate(device, keys.type, shape), Lanes.of(device.info).width
     places, shares = quantile_places(q, length)
-    arguments: dict[str, Any] = {"keys": keys.buffer(), "results": Tensor.allocate(device, x.type, shape).buffer()}
-    arguments["places"], arguments["shares"] = device.put([places, shares.astype(x.dtype)])
-    width, sizes = Lanes.of(device.info).width, {"size": math.prod(shape), "rows": len(keys), "length": length}
-    program = lanes_program(order.quantiles, width, x.type)
-    device.enqueue(program, -(-math.prod(shape) // width), arguments | sizes)
-    return dense(device, x.type, shape, arguments["results"])
+    arguments = {"keys": keys.buffer(), "results": result.buffer(), "size": result.size, "rows": rows, "length": length}
+    arguments["places"], arguments["shares"] = device.put([places, shares.astype(keys.dtype)])
+    device.enqueue(lanes_program(order.quantiles, width, keys.type), -(-result.size // width), arguments)
+    return result
 
 
 def median(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    return quantile(x, 0.5, axis, keepdims=keepdims)
+    """The middle value, or the mean of two. As a quantile, it would be NaN beside an infinity."""
+    keys, shape = _sorted_lines(x, axis, keepdims)
+    if not keys.size:
+        return full(shape, np.nan, keys.dtype, keys.device)
+    half, is_odd = divmod(keys.shape[1], 2)
+    middle = keys[:, half] if is_odd else (keys[:, half - 1] + keys[:, half]) / 2
+    return where(isnan(keys[:, -1]), np.nan, middle).evaluate().reshape(shape)

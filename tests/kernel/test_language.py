@@ -225,7 +225,7 @@ def unannotated(x):
         (assigns_outer, r"test_language.py, line \d+: a parallel loop can change the outer `last` only with `\+=`"),
         (reads_sum, "A number is needed here, not Sum"),
         (breaks, "cannot use this `Break` statement"),
-        (changes_type, "`total` starts as an integer and becomes a float"),
+        (changes_type, "a variable starts as an integer and becomes a float"),
         (float_index, "must be an integer"),
         (assigns_state, "assigns to a variable from outside it"),
         (sized_by_data, "must depend on arguments alone"),

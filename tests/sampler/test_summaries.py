@@ -97,3 +97,9 @@ def test_rows_have_the_names_and_order_that_arviz_gives(monkeypatch, joined):
         pd.testing.assert_frame_equal(filbert.summary(trace, names), expected, check_frame_type=False)
     with pytest.raises(filbert.TraceError, match="no variable `shop`"):
         filbert.summary(trace, "shop")
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[s]", str, complex])
+def test_a_variable_that_holds_no_real_numbers_is_named(dtype):
+    with pytest.raises(filbert.TraceError, match="`odd` holds"):
+        filbert.summary(trace_of(x=np.ones((2, 9)), odd=np.zeros((2, 9), dtype)))

@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import filbert.tensor as ft
+from filbert.core.errors import TensorError
 from filbert.cpu.device import CpuDevice
 from tests.support.tensors import DTYPES, FLOATS, SPECIAL, assert_same, scattered, values
 
@@ -158,3 +159,11 @@ def test_more_than_65535_workgroups(device):
     rows = 4 * 65_600 if device.info.kind == "software" else 16 * 65_600
     x = ft.arange(rows, dtype="int32", device=device)[:, None] + ft.arange(65, dtype="int32", device=device)
     assert_same(x, np.arange(rows, dtype=np.int32)[:, None] + np.arange(65, dtype=np.int32))
+
+
+def test_awkward_numbers_and_types(put):
+    assert_same(put([0, 2**63], "uint64") > np.int64(-1), [True, True])
+    assert_same(np.int64(1) <= put([0, 2**63], "uint64"), [False, True])
+    assert_same(ft.reciprocal(put([True])), np.ones(1, np.int32))
+    with pytest.raises(TensorError, match="does not fit in float64"):
+        put([3.0]) ** 10**400

@@ -1,10 +1,13 @@
+from typing import Any
+
 import numpy as np
 import pytest
 
 import filbert.tensor as ft
 from filbert.core.errors import KernelError, TensorError
-from filbert.kernel.frontend import kernel
-from filbert.kernel.language import parallel
+from filbert.kernel.frontend import BUILT_INS, kernel
+from filbert.kernel.ir import Type
+from filbert.kernel.language import cast, parallel
 from filbert.kernel.values import Array, Row
 from tests.support.tensors import FLOATS, assert_same
 
@@ -60,6 +63,8 @@ def test_a_checked_run_names_an_index_out_of_range(device, put):
         ({"total": np.ones(5)}, TensorError, r"`x` has \(4, 3\), `total` has \(5,\)"),
         ({"index": [0.5]}, KernelError, "`index` must be a buffer of int32"),
         ({"scale": "half"}, KernelError, "does not fit its type"),
+        ({"cpu_threads": -1}, TensorError, "`cpu_threads` must be a whole number"),
+        ({"group_width": "wide"}, TensorError, "`group_width` must be a whole number"),
         ({"spare": 1}, KernelError, "takes function, scale"),
         ({"function": [1]}, KernelError, "`function`"),
         ({"schedule": "grid"}, TensorError, "schedules of cpu"),
@@ -68,3 +73,60 @@ def test_a_checked_run_names_an_index_out_of_range(device, put):
 def test_wrong_arguments_are_refused(changes, error, message):
     with pytest.raises(error, match=message):
         ft.run(weigh, **arguments(ft.asarray, **changes))
+
+
+@kernel
+def add_up(loop, zero, x: Array[Any], total: Row[Any]):
+    added = zero()
+    for i in loop(x.size):
+        added += x[i]
+    total[0] = added
+
+
+@pytest.mark.parametrize("loop", [parallel, BUILT_INS["range"]])
+@pytest.mark.parametrize(("x", "advice"), [([0.5, 0.75], "0.0"), ([2**40, 3], r"cast\(0, Type.I64\)")])
+def test_a_sum_that_would_cut_its_terms_short_is_refused(loop, x, advice):
+    with pytest.raises(KernelError, match=rf"test_kernels.py, line \d+: .* starts as an integer .*{advice}"):
+        ft.run(add_up, loop=loop, zero=int, x=x, total=x[:1])
+
+
+def test_64_bit_integers_are_summed_whole(place):
+    x = np.arange(1000) << 40
+    arrays = {"x": ft.asarray(x, device=place.device), "total": [0]}
+    results = ft.run(add_up, schedule=place.schedule, loop=parallel, zero=lambda: cast(0, Type.I64), **arrays)
+    assert_same(results["total"], [x.sum()])
+
+
+@kernel
+def divide_last(x: Row[int]):
+    x[0], x[1] = x[-1] // 7, x[-1] % 7
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("int64", 2**40 + 5), ("uint32", 2**32 - 1), ("uint64", 2**64 - 1)])
+def test_wide_integers_divide_whole_and_a_negative_constant_counts_from_the_end(put, dtype, last):
+    results = ft.run(divide_last, x=put([[0, 0, last]], dtype))
+    assert_same(results["x"], np.array([[*divmod(last, 7), last]], dtype))
+
+
+@kernel
+def iterate(x: Row[float]):
+    x[0] = sum(x)
+
+
+def test_a_loop_over_elements_is_refused_and_not_unrolled_for_ever():
+    with pytest.raises(KernelError, match="array's indexes"):
+        ft.run(iterate, x=[1.0])
+
+
+@kernel
+def keep(chain_count: int, team_size: int, fault: int, x: Row[int]):
+    x[0], x[1], x[2] = chain_count, team_size, fault
+
+
+def test_parameters_do_not_collide_with_those_of_the_runtime(put):
+    assert_same(ft.run(keep, chain_count=7, team_size=8, fault=9, x=put([[0, 0, 0]]))["x"], [[7, 8, 9]])
+
+
+def test_any_number_that_is_written_to_a_bool_is_true_or_false(put):
+    flags = ft.run(keep, chain_count=2, team_size=0, fault=1, x=put([[False] * 3]))["x"]
+    assert_same(flags.argsort(), [[1, 0, 2]])

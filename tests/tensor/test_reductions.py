@@ -115,3 +115,8 @@ def test_more_than_65535_workgroups(device):
     rows, columns = ft.arange(4 * 65_600, dtype="int32", device=device), ft.arange(257, dtype="int32", device=device)
     rows = rows[:: 1 if device.info.kind != "software" else 4]
     assert_same((rows[:, None] + columns).max(1), np.asarray(rows) + np.int32(256))
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((20, 0, 30), (0, 1)), ((20, 30, 0), (0, 2)), ((0, 30, 20), (0, 2))])
+def test_one_of_several_axes_is_empty(put, shape, axes):
+    assert_same((put(np.ones(shape))[::-2] + 1).sum(axes), np.ones(shape)[::-2].sum(axes))

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -124,3 +125,11 @@ def test_quantiles(put, axis, dtype):
         assert_same(ft.quantile(put(x), q, axis, keepdims=True), expected, 4, 100)
     assert_same(ft.median(put(x[:1, :1, :1])), np.median(x[:1, :1, :1]))
     assert np.isnan(np.asarray(ft.median(put(x[:0]), 0))).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("length", [1, 2, 3, 4])
+def test_a_median_beside_infinities_and_nan(put, dtype, length):
+    x = np.array([*itertools.product([-np.inf, 1, 2.5, np.finfo(dtype).max, np.inf, np.nan], repeat=length)], dtype)
+    with np.errstate(all="ignore"):
+        assert_same(ft.median(put(x), 1, keepdims=True), np.median(x, 1, keepdims=True))

@@ -7,7 +7,7 @@ from filbert.kernel.builder import Builder
 from filbert.kernel.ir import Op, Type
 from filbert.kernel.passes.rewrite import recompute, substitute, with_blocks
 
-FAULT = "fault"  # a row of three integers for each chain: the site counted from 1, the index, the size
+FAULT = "bounds fault"  # a row of three integers for each chain: the site counted from 1, the index, the size
 
 
 @dataclass(frozen=True)

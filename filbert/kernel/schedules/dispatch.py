@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 from filbert.kernel import ir
 
-CHAINS = "chain_count"  # an argument that the runtime always gives
+CHAINS = "chain count"  # an argument that the runtime always gives, so no parameter may have its name
 
 
 @dataclass(frozen=True)

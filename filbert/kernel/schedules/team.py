@@ -16,7 +16,7 @@ from filbert.kernel.ir import Op, Type
 from filbert.kernel.language import chain_index, unrolled
 from filbert.kernel.values import Array, Scalar, as_index
 
-MAILBOXES, SIZE = "team_mailboxes", "team_size"
+MAILBOXES, SIZE = "team mailboxes", "team size"
 MAILBOX_LENGTH = 32  # two cache lines, which processors fetch together
 STATE, TASK, CHAIN = range(3)
 IDLE, POSTED, TAKEN, DISMISSED = range(4)
