@@ -10,6 +10,7 @@ from filbert.core.errors import DeviceError
 CAUSES = {
     vk.VkErrorOutOfDeviceMemory: "the device is out of memory",
     vk.VkErrorOutOfHostMemory: "the host is out of memory",
+    vk.VkErrorTooManyObjects: "the driver allows no more allocations",
     vk.VkErrorDeviceLost: "the device was lost, and the next run will open it anew",
     vk.VkErrorIncompatibleDriver: "no driver for Vulkan 1.2 or later is installed",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,17 +47,20 @@ class VulkanDevice(Device):
         self._pipelines = Pipelines(handle, physical, self.counters)
         self._shaders: weakref.WeakKeyDictionary[ir.Program, dict[Schedule, Shaders]] = weakref.WeakKeyDictionary()
         self._enqueued: weakref.WeakKeyDictionary[ir.Program, tuple[Layout, Any]] = weakref.WeakKeyDictionary()
-        self._destroy = weakref.finalize(self, _destroy, handle, self.pool, self.queue, self._pipelines)
+        self._stop = weakref.finalize(self, _stop, self.queue, self._pipelines)
+        self._destroy = weakref.finalize(self, _destroy, handle, self.pool, self._stop)
 
     @property
     def closed(self) -> bool:
         return self.queue.closed
 
     def close(self) -> None:
-        """Refuse further work, and free what no live buffer needs. Closing again does nothing."""
+        """Refuse further work, and free what no live buffer needs. The rest goes when this object does."""
         with self.queue.lock:
-            self.queue.closed = True
-            self._destroy()
+            self._stop()
+            self.pool.release()
+            if not self.pool.statistics().reserved_bytes:
+                self._destroy()
 
     def allocate(self, type: Type, rows: int, length: int, placement: Placement = Placement.DEVICE) -> Buffer:
         size = rows * length * type.bytes
@@ -151,11 +154,15 @@ def _as_stored(buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(buffer.rows, buffer.length).ravel("F" if buffer.interleaved else "C")
 
 
-def _destroy(handle: Any, pool: MemoryPool, queue: Queue, pipelines: Pipelines) -> None:
+def _stop(queue: Queue, pipelines: Pipelines) -> None:
     with queue.lock:
         queue.destroy()
         pipelines.destroy()
-        pool.release()
-        # A live NumPy view of mapped memory must stay valid, and then the device stays too.
-        if not pool.statistics().reserved_bytes:
-            vk.vkDestroyDevice(handle, None)
+
+
+def _destroy(handle: Any, pool: MemoryPool, stop: Callable[[], None]) -> None:
+    stop()
+    pool.release()
+    # A live NumPy view of mapped memory must stay valid, and then the device stays too.
+    if not pool.statistics().reserved_bytes:
+        vk.vkDestroyDevice(handle, None)

@@ -40,11 +40,7 @@ class Shaders:
                 for number, item in enumerate(dispatches)
             ]
         layout = Layout([item.program for item in dispatches])
-        return cls(
-            dispatches,
-            layout,
-            [emit_spirv(item.program, layout, item.width, physical.preserving) for item in dispatches],
-        )
+        return cls(dispatches, layout, [emit_spirv(item.program, layout, item.width) for item in dispatches])
 
 
 def lanes_shader(program: ir.Program, physical: PhysicalDevice) -> tuple[Layout, bytes]:
@@ -52,11 +48,12 @@ def lanes_shader(program: ir.Program, physical: PhysicalDevice) -> tuple[Layout,
     _require_types(program, physical.info)
     program = _within_count(Dispatch(replace(program, body=remove_dead_code(program.body)), program.width))
     layout = Layout([program])
-    return layout, emit_spirv(program, layout, program.width, physical.preserving)
+    return layout, emit_spirv(program, layout, program.width)
 
 
 def _require_types(program: ir.Program, info: DeviceInfo) -> None:
-    if not info.f64 and any(isinstance(item, ir.Value) and item.type is Type.F64 for item in ir.walk(program.body)):
+    items = (item for statement in ir.walk(program.body) for item in (statement, *ir.operands(statement)))
+    if not info.f64 and any(isinstance(item, ir.Value) and item.type is Type.F64 for item in items):
         raise DeviceError(f'{info.name} has no f64. Use device="cpu", or else precision="f32" or dtype="float32".')
 
 

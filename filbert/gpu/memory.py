@@ -144,7 +144,7 @@ class MemoryPool:
         try:
             try:
                 return self._new_block(slot, placement)
-            except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory):
+            except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory, vk.VkErrorTooManyObjects):
                 self.release()
                 return self._new_block(slot, placement)
         except vk.VkError as error:
@@ -156,7 +156,7 @@ class MemoryPool:
         try:
             needs = vk.vkGetBufferMemoryRequirements(device, buffer)
             flags = vk.VkMemoryAllocateFlagsInfo(flags=vk.lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-            type = self._memory_type(needs.memoryTypeBits, placement)
+            type = self._memory_type(needs, placement)
             request = vk.VkMemoryAllocateInfo(pNext=flags, allocationSize=needs.size, memoryTypeIndex=type)
             memory = vk.vkAllocateMemory(device, request, None)
             vk.vkBindBufferMemory(device, buffer, memory, 0)
@@ -174,11 +174,14 @@ class MemoryPool:
         del query
         return _Block(buffer, memory, size, slot, address, mapped, list(range(0, size, slot)))
 
-    def _memory_type(self, allowed: int, placement: Placement) -> int:
-        types = list(enumerate(self._physical.memory_types))
-        return next(
-            index
-            for wanted in WANTED[placement]
-            for index, type in types
-            if allowed >> index & 1 and type.flags & wanted == wanted
-        )
+    def _memory_type(self, needs: Any, placement: Placement) -> int:
+        """Asking a heap for more than its size is not an error that a driver must report."""
+        for wanted in WANTED[placement]:
+            for index, type in enumerate(self._physical.memory_types):
+                if (
+                    needs.memoryTypeBits >> index & 1
+                    and type.flags & wanted == wanted
+                    and needs.size <= type.heap_bytes
+                ):
+                    return index
+        raise vk.VkErrorOutOfDeviceMemory

@@ -9,14 +9,14 @@ import vulkan as vk
 from filbert.core.errors import DeviceError
 from filbert.gpu.calls import reporting
 from filbert.kernel.device import DeviceInfo
-from filbert.kernel.ir import Type
-from filbert.kernel.schedules.dispatch import Limits
+from filbert.kernel.schedules.dispatch import Limits, power_of_two
 
 KINDS = ("other", "integrated", "discrete", "virtual", "software")
 GUESSED_UNITS = {"discrete": 24, "virtual": 24}
 SOFTWARE_BLOCK_TILES = 64
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
 PORTABILITY = "VK_KHR_portability_enumeration"
+FEATURES_12 = "bufferDeviceAddress", "vulkanMemoryModel", "shaderSubgroupExtendedTypes"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class PhysicalDevice:
     queue_family: int
     memory_types: tuple[MemoryType, ...]
     extensions: frozenset[str]
-    preserving: frozenset[Type]  # the float types whose infinities and NaN a shader can ask to keep
     max_allocation: int
     max_workgroups: int
     vendor_id: int
@@ -59,7 +58,8 @@ def _instance() -> Any:
 def physical_devices() -> list[PhysicalDevice]:
     instance = _instance()
     with reporting("list its devices"):
-        devices = [_describe(handle, number) for number, handle in enumerate(vk.vkEnumeratePhysicalDevices(instance))]
+        handles = vk.vkEnumeratePhysicalDevices(instance)
+        devices = [_describe(handle, number, _Report(handle)) for number, handle in enumerate(handles)]
     if not devices:
         raise DeviceError("Vulkan is installed, but no driver offers a device.")
     return devices
@@ -72,66 +72,73 @@ def _query(function: Any, handle: Any, outer: Any, inner: Any) -> Any:
     return inner
 
 
-def _describe(handle: Any, number: int) -> PhysicalDevice:
-    basic, features = vk.vkGetPhysicalDeviceProperties(handle), vk.vkGetPhysicalDeviceFeatures(handle)
-    extensions = frozenset(item.extensionName for item in vk.vkEnumerateDeviceExtensionProperties(handle, None))
-    core11, core12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
-    features12, sizes = (vk.VkPhysicalDeviceVulkan12Features(), vk.VkPhysicalDeviceSubgroupSizeControlProperties())
-    if basic.apiVersion >= API_VERSION:
-        _query(vk.vkGetPhysicalDeviceFeatures2, handle, vk.VkPhysicalDeviceFeatures2, features12)
-        for part in (core11, core12, *([sizes] if "VK_EXT_subgroup_size_control" in extensions else [])):
-            _query(vk.vkGetPhysicalDeviceProperties2, handle, vk.VkPhysicalDeviceProperties2, part)
+class _Report:
+    """What the driver says of a device. Before Vulkan 1.2, the later structures stay empty."""
 
-    families = enumerate(vk.vkGetPhysicalDeviceQueueFamilyProperties(handle))
-    compute = [index for index, family in families if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
-    needs = {
-        "Vulkan 1.2": basic.apiVersion >= API_VERSION,
-        "a compute queue": compute,
-        "shaderInt64": features.shaderInt64,
-        "bufferDeviceAddress": features12.bufferDeviceAddress,
-        "vulkanMemoryModel": features12.vulkanMemoryModel,
-        "subgroup arithmetic": core11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT,
-    }
-    memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
-    types = (memory.memoryTypes[index] for index in range(memory.memoryTypeCount))
-    memory_types = tuple(MemoryType(type.propertyFlags, memory.memoryHeaps[type.heapIndex].size) for type in types)
-    limits = basic.limits
-    width = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
-    units, fast_f64 = _compute_units(handle, extensions, KINDS[basic.deviceType])
+    def __init__(self, handle: Any) -> None:
+        self.basic, self.features = vk.vkGetPhysicalDeviceProperties(handle), vk.vkGetPhysicalDeviceFeatures(handle)
+        self.extensions = frozenset(
+            item.extensionName for item in vk.vkEnumerateDeviceExtensionProperties(handle, None)
+        )
+        self.core11, self.core12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
+        self.features12 = vk.VkPhysicalDeviceVulkan12Features()
+        self.sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
+        if self.basic.apiVersion >= API_VERSION:
+            _query(vk.vkGetPhysicalDeviceFeatures2, handle, vk.VkPhysicalDeviceFeatures2, self.features12)
+            optional = [self.sizes] if "VK_EXT_subgroup_size_control" in self.extensions else []
+            for part in self.core11, self.core12, *optional:
+                _query(vk.vkGetPhysicalDeviceProperties2, handle, vk.VkPhysicalDeviceProperties2, part)
+        families = enumerate(vk.vkGetPhysicalDeviceQueueFamilyProperties(handle))
+        self.compute = [index for index, family in families if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
+        types = (memory.memoryTypes[index] for index in range(memory.memoryTypeCount))
+        self.memory = tuple(MemoryType(type.propertyFlags, memory.memoryHeaps[type.heapIndex].size) for type in types)
+
+    def missing(self) -> tuple[str, ...]:
+        if self.basic.apiVersion < API_VERSION:
+            return ("Vulkan 1.2",)
+        needs = {
+            "a compute queue": self.compute,
+            "shaderInt64": self.features.shaderInt64,
+            **{name: getattr(self.features12, name) for name in FEATURES_12},
+            "subgroup arithmetic": self.core11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT,
+            # Without it a driver may assume that nothing is NaN, and a divergence would pass as a good step.
+            "shaderSignedZeroInfNanPreserveFloat32": self.core12.shaderSignedZeroInfNanPreserveFloat32,
+        }
+        return tuple(name for name, present in needs.items() if not present)
+
+
+def _describe(handle: Any, number: int, report: _Report) -> PhysicalDevice:
+    basic, core11, core12, kind = report.basic, report.core11, report.core12, KINDS[report.basic.deviceType]
+    widest = min(basic.limits.maxComputeWorkGroupInvocations, basic.limits.maxComputeWorkGroupSize[0])
+    units, fast_f64 = _compute_units(handle, report.extensions, kind)
+    local = (type for type in report.memory if type.flags & vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+    driver = (vk.ffi.string(text).decode(errors="replace") for text in (core12.driverName, core12.driverInfo))
     info = DeviceInfo(
         id=f"vulkan:{number}",
         name=basic.deviceName,
-        kind=KINDS[basic.deviceType],
-        f64=bool(features.shaderFloat64),
-        memory_bytes=max(
-            type.heap_bytes for type in memory_types if type.flags & vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-        ),
+        kind=kind,
+        f64=bool(report.features.shaderFloat64 and core12.shaderSignedZeroInfNanPreserveFloat64),
+        memory_bytes=max(type.heap_bytes for type in local),
         subgroup_size=core11.subgroupSize,
-        max_threads=width,
-        shared_bytes=limits.maxComputeSharedMemorySize,
+        max_threads=power_of_two(widest + 1) // 2,  # which kernels need, and Vulkan does not promise
+        shared_bytes=basic.limits.maxComputeSharedMemorySize,
         compute_units=units,
         fast_f64=fast_f64,
-        driver=" ".join(
-            vk.ffi.string(text).decode(errors="replace") for text in (core12.driverName, core12.driverInfo)
-        ),
-        missing=tuple(name for name, present in needs.items() if not present),
+        driver=" ".join(driver),
+        missing=report.missing(),
     )
-    smallest = sizes.minSubgroupSize or core11.subgroupSize
-    scheduling = Limits(width, core11.subgroupSize, smallest, info.shared_bytes, units)
-    preserves = {
-        Type.F32: core12.shaderSignedZeroInfNanPreserveFloat32,
-        Type.F64: core12.shaderSignedZeroInfNanPreserveFloat64,
-    }
+    smallest = report.sizes.minSubgroupSize or core11.subgroupSize
+    limits = Limits(info.max_threads, core11.subgroupSize, smallest, info.shared_bytes, units)
     return PhysicalDevice(
         handle=handle,
         info=info,
-        limits=replace(scheduling, max_block_tiles=SOFTWARE_BLOCK_TILES) if info.kind == "software" else scheduling,
-        queue_family=compute[0] if compute else -1,
-        memory_types=memory_types,
-        extensions=extensions,
-        preserving=frozenset(type for type, can in preserves.items() if can),
-        max_allocation=core11.maxMemoryAllocationSize,
-        max_workgroups=limits.maxComputeWorkGroupCount[0],
+        limits=replace(limits, max_block_tiles=SOFTWARE_BLOCK_TILES) if kind == "software" else limits,
+        queue_family=report.compute[0] if report.compute else -1,
+        memory_types=report.memory,
+        extensions=report.extensions,
+        max_allocation=min(core11.maxMemoryAllocationSize, info.memory_bytes),
+        max_workgroups=basic.limits.maxComputeWorkGroupCount[0],
         vendor_id=basic.vendorID,
         device_id=basic.deviceID,
         cache_uuid=bytes(vk.ffi.buffer(basic.obj.pipelineCacheUUID)),
@@ -159,7 +166,7 @@ def create_device(physical: PhysicalDevice) -> Any:
     priorities = [1.0]
     queues = [vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=priorities)]
     features = vk.VkPhysicalDeviceFeatures(shaderInt64=True, shaderFloat64=physical.info.f64)
-    features12 = vk.VkPhysicalDeviceVulkan12Features(bufferDeviceAddress=True, vulkanMemoryModel=True)
+    features12 = vk.VkPhysicalDeviceVulkan12Features(**dict.fromkeys(FEATURES_12, True))
     description = vk.VkDeviceCreateInfo(
         pNext=features12,
         pQueueCreateInfos=queues,

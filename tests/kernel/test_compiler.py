@@ -133,7 +133,7 @@ def test_scheduled_programs_verify_and_pass_spirv_val(require, tmp_path, functio
     for program in programs:
         verify(program)
         assert shared_bytes(program) <= LIMITS.shared_bytes
-        path.write_bytes(emit_spirv(program, Layout([program]), 64, frozenset({Type.F32, Type.F64})))
+        path.write_bytes(emit_spirv(program, Layout([program]), 64))
         result = subprocess.run(["spirv-val", "--target-env", "vulkan1.2", path], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         if precision is Precision.F32:

@@ -2,6 +2,7 @@
 
 import pickle
 import platform
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest.mock import Mock
@@ -114,6 +115,14 @@ def test_numpy_and_python_take_tensors(device, put):
         assert_same(result, [1.0, 2.0])
     assert (np.mean(tensor), np.cos(tensor)[0], float(tensor[1]), int(tensor.sum())) == (2.5, np.cos(1), 4, 5)
     assert [bool(item) for item in tensor > 2] == [False, True]
+    assert (f"{+tensor[1]:.1f}", "abcde"[(tensor > 0).sum()], 4 in tensor[None], 2 in tensor) == (
+        "4.0",
+        "c",
+        True,
+        False,
+    )
+    assert np.add.reduce(tensor, where=tensor > 2) == 4
+    assert np.concatenate(deque([tensor, tensor])).tolist() == [1, 4, 1, 4]
     assert repr(tensor) == f"Tensor(shape=(2,), dtype=float64, device={device.info.id})"
 
 
@@ -228,8 +237,9 @@ def test_a_device_with_no_f64_runs_everything_in_f32(vulkan):
     x = ft.default_rng(0, device).normal(size=300, dtype="float32")
     result = ft.where(x > 0, ft.lgamma(x) ** x, ft.erf(x)) + ft.ranks(x) + ft.softmax(x) + x.var() + ft.median(x)
     assert np.asarray(result).dtype == np.float32
-    with pytest.raises(DeviceError, match="has no f64"):
-        x.astype(float).evaluate()
+    for double in x.astype(float), ft.ones(3, device=device):
+        with pytest.raises(DeviceError, match="has no f64"):
+            double.evaluate()
     device.close()
 
 

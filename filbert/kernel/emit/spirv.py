@@ -40,10 +40,10 @@ ALIGNED, NON_PRIVATE = 0x2, 0x20
 BARRIER_SEMANTICS, BUFFER_SEMANTICS = 0x8 | 0x2000 | 0x4000 | 0x100, 0x40
 
 
-def emit_spirv(program: ir.Program, layout: Layout, width: int, preserving: frozenset[Type]) -> bytes:
+def emit_spirv(program: ir.Program, layout: Layout, width: int) -> bytes:
     emitter = _Emitter(layout, program.body)
     emitter.block(program.body)
-    return emitter.module.assemble(width, preserving)
+    return emitter.module.assemble(width)
 
 
 class _Emitter:

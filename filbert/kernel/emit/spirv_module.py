@@ -151,12 +151,12 @@ class Module:
         self.code += encode(opcode, type_id, result, *operands)
         return result
 
-    def assemble(self, width: int, preserving: frozenset[Type]) -> bytes:
-        """The module, for workgroups of `width`. The types in `preserving` keep infinities and NaN."""
+    def assemble(self, width: int) -> bytes:
+        """The module, for workgroups of `width`. It asks the driver to keep infinities, NaN and the sign of zero."""
         void, main, label = self.declare_type("TypeVoid"), self.new_id(), self.new_id()
         signature = self.declare_type("TypeFunction", void)
-        preserved = [type for type in self._float_types if type in preserving]
-        needed = {Capability.FLOAT64: Type.F64 in self._float_types, Capability.SIGNED_ZERO_INF_NAN_PRESERVE: preserved}
+        floats = self._float_types
+        needed = {Capability.FLOAT64: Type.F64 in floats, Capability.SIGNED_ZERO_INF_NAN_PRESERVE: floats}
         words = [MAGIC, VERSION, 0, self._bound, 0]
         for capability in Capability:
             words += encode("Capability", capability) if needed.get(capability, True) else []
@@ -165,7 +165,7 @@ class Module:
         words += encode("MemoryModel", physical_storage_buffer_64, vulkan)
         words += encode("EntryPoint", compute, main, *_string("main"), *self._interface)
         words += encode("ExecutionMode", main, local_size, width, 1, 1)
-        for type in preserved:
+        for type in floats:
             words += encode("ExecutionMode", main, preserve, 8 * type.bytes)
         words += self._decorations + self._globals
         words += encode("Function", void, main, 0, signature) + encode("Label", label) + self._locals + self.code
