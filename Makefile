@@ -15,6 +15,7 @@ demo: $(READY)
 test: lint vulkan
 	LP_NATIVE_VECTOR_WIDTH=128 $(PYTEST) $(KERNEL_TESTS) -k "not cpu"
 	$(PYTEST)
+	$(BIN)/python scripts/check_install.py wheel
 
 test-full: test
 	$(PYTEST) -m slow
