@@ -32,7 +32,7 @@ class Source:
         self._orderings: dict[int, Ordering] = {}
 
     def value(self, number: int) -> NDArray[Any]:
-        return np.asarray(self.graph.nodes[number].value)
+        return np.asarray(self.graph.fed[number].value)
 
     def ordering(self, scatter: int) -> Ordering:
         if scatter not in self._orderings:

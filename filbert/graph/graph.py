@@ -35,6 +35,7 @@ class Graph:
                 f"The model and its gradient have {len(self.nodes):,} operations, and the limit is {MAX_NODES:,}. "
                 "Write repeated terms as one expression over a dimension."
             )
+        self.fed = self.nodes  # whose values the kernel gets; see `tape.with_values`
         self.numbers = {node: number for number, node in enumerate(self.nodes)}
         self.axes = list(dict.fromkeys(axis for node in self.nodes for axis in node.shape))
         self.axis_numbers = {axis: number for number, axis in enumerate(self.axes)}

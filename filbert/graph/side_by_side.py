@@ -66,9 +66,9 @@ def _made(feed: Feed, sources: Sequence[Source]) -> list[Any]:
     """Graphs that differ only in some data share their other nodes, and so those feeds."""
     if not isinstance(feed, Values) or feed.order is not None:
         return [feed.make(source) for source in sources]
-    by_node = {source.graph.nodes[feed.node]: source for source in sources}
+    by_node = {source.graph.fed[feed.node]: source for source in sources}
     values = {node: feed.make(source) for node, source in by_node.items()}
-    return [values[source.graph.nodes[feed.node]] for source in sources]
+    return [values[source.graph.fed[feed.node]] for source in sources]
 
 
 def table_arguments(

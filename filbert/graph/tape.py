@@ -90,10 +90,10 @@ class Tape:
 
 
 def with_values(graph: Graph, values: Values) -> Graph:
-    """The graph, as far as its feeds read it, with other data. It shares the signature and the list of axes."""
+    """The graph, as far as its feeds read it, with other data. It shares its nodes, axes and signature."""
     result = copy.copy(graph)
-    result.nodes = list(graph.nodes)
+    result.fed = list(graph.nodes)
     for node, value in values.items():
         if node in graph.numbers:
-            result.nodes[graph.numbers[node]] = Node(node.kind, node.shape, (), node.detail, value)
+            result.fed[graph.numbers[node]] = Node(node.kind, node.shape, (), node.detail, value)
     return result
