@@ -21,7 +21,7 @@ _LOWERED = (
     "ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh Ceil Clip Cos Cosh Erf Erfc Erfcx Exp Expm1 Floor Log10 "
     "Log1mexp Log2 Maximum Minimum Sigmoid Sin Sinh Softplus Sqrt Tan Tanh"
 )
-FUNCTIONS = {name: name.lower() for name in _LOWERED.split()} | {"GammaLn": "lgamma", "I0e": "i0e"}
+FUNCTIONS = {name: name.lower() for name in _LOWERED.split()} | {"I0e": "i0e"}
 REDUCTIONS = "Sum", "Prod", "Max", "Min", "All", "Any", "LogSumExp"
 
 
@@ -45,7 +45,7 @@ def _cast(t: Translator, out: Variable, x: Variable) -> Variable:
 
 @rule(*OPERATORS)
 def _operator(t: Translator, out: Variable, *inputs: Variable) -> Term:
-    name = kind(out)
+    name = "OR" if (kind(out), out.dtype) == ("Add", "bool") else kind(out)
     if name in ("Add", "Mul") and (z := _normal_quantile(t, out)) is not None:
         return elementwise("ndtr", t.term(z))
     if name in ("AND", "OR", "XOR"):
@@ -226,24 +226,21 @@ def _quantile(t: Translator, out: Variable, x: Variable) -> Term:
     return infix("*", number(scale), elementwise("ndtri", t.term(level)))
 
 
-@rule("I0")
-def _bessel(t: Translator, out: Variable, x: Variable) -> Variable:
-    return pt.exp(pt.log(out))
-
-
-@rule("Ive", "I1")
-def _bessel_of_order(t: Translator, out: Variable, *inputs: Variable) -> Term | Variable:
-    if kind(out) == "I1":
-        return pt.sign(inputs[0]) * pt.iv(1, abs(inputs[0]))
-    if t.varies(inputs[0]) or t.range(inputs[0])[0] < 0:
+@rule("Ive")
+def _bessel_of_order(t: Translator, out: Variable, order: Variable, x: Variable) -> Term:
+    if t.varies(order) or t.range(order)[0] < 0:
         raise Untranslatable("a Bessel function whose order is negative, or depends on a parameter")
-    return elementwise("ive", *map(t.term, inputs))
+    sign = pt.switch(x < 0, (-1.0) ** np.asarray(t.value(order), float), 1)
+    return infix("*", t.term(sign), elementwise("ive", t.term(order), t.term(abs(x))))
 
 
-@rule("Gamma")
-def _gamma(t: Translator, out: Variable, x: Variable) -> Variable:
-    whole = pt.exp(pt.gammaln(x))
-    return pt.switch(x > 0, whole, np.pi / (pt.sin(np.pi * x) * pt.exp(pt.gammaln(1 - x))))
+@rule("GammaLn")
+def _log_gamma(t: Translator, out: Variable, x: Variable) -> Term:
+    """The language's takes no negative number, so those are reflected."""
+    if t.range(x)[0] >= 0:
+        return elementwise("lgamma", t.term(x))
+    own = elementwise("lgamma", t.term(pt.switch(x < 0, 1 - x, x)))
+    return elementwise("where", t.term(x < 0), infix("-", t.term(pt.log(np.pi / abs(pt.sin(np.pi * x)))), own), own)
 
 
 SPELT_OUT: dict[str, Callable[..., Variable]] = {
@@ -252,6 +249,9 @@ SPELT_OUT: dict[str, Callable[..., Variable]] = {
     "IntDiv": lambda x, y: pt.floor(x / y),
     "Mod": lambda x, y: x - y * pt.floor(x / y),
     "Trunc": lambda x: pt.sign(x) * pt.floor(abs(x)),
+    "I0": lambda x: pt.exp(pt.log(pt.i0(x))),
+    "I1": lambda x: pt.iv(1, x),
+    "Gamma": lambda x: pt.switch(x > 0, 1, pt.sign(pt.sin(np.pi * x))) * pt.exp(pt.gammaln(x)),
     "IsNan": lambda x: pt.neq(x, x),
     "IsInf": lambda x: pt.eq(abs(x), np.inf),
 }

@@ -179,7 +179,9 @@ class Facts:
                 self.ranges[variable] = values.min(initial=math.inf), values.max(initial=-math.inf)
             elif name in KEEP_SIGN or name in ("Pow", "Sign", "Subtensor", "AdvancedSubtensor"):
                 inputs = variable.owner.inputs[: None if name in KEEP_SIGN else 1]
-                self.ranges[variable] = POSITIVE if all(self.range(item)[0] > 0 for item in inputs) else ANYTHING
+                lows = [self.range(item)[0] for item in inputs]
+                is_positive = all(low >= 0 for low in lows) and (sum(lows) if name == "Add" else min(lows)) > 0
+                self.ranges[variable] = POSITIVE if is_positive else ANYTHING
             elif name == "Switch" and (truth := self.truth(variable.owner.inputs[0])) is not None:
                 self.ranges[variable] = self.range(variable.owner.inputs[1 if truth else 2])
             else:

@@ -54,7 +54,7 @@ def import_bambi(model: Any) -> tuple[Model, dict[str, Any]]:
         model.build()
     inner = model.backend.model
     order = sorted(inner.coords, key=lambda name: name.endswith("__factor_dim"))
-    hidden = [item.name for item in inner.deterministics if item.name in model.family.likelihood.params]
+    hidden = [built.component.alias or name for name, built in model.backend.distributional_components.items()]
     replaced = {}
     for variable in (item for item in (*inner.free_RVs, *inner.deterministics) if item.name not in hidden):
         dims = list(inner.named_vars_to_dims.get(variable.name, ()))

@@ -15,10 +15,16 @@ class Region:
     upper: Variable | None = None
     is_ordered: bool = False
 
+    def has_scalar_bounds(self, facts: Facts) -> bool:
+        """The language orders values only within such bounds."""
+        return all(bound is None or facts.size(bound) == 1 for bound in (self.lower, self.upper))
+
     def covers(self, facts: Facts, other: "Region | None") -> bool:
         """Whether its bounds cut nothing from the other. None stands for a region such as a simplex."""
         if other is None:
             return self.lower is None and self.upper is None and not self.is_ordered
+        if self.is_ordered and not other.has_scalar_bounds(facts):
+            return False
         return all(
             own is None or (theirs is not None and _is_same(facts, own, theirs))
             for own, theirs in ((self.lower, other.lower), (self.upper, other.upper))
@@ -50,6 +56,5 @@ def region_of(facts: Facts, transform: Any, rv: Variable) -> Region | None:
             first, second = (region_of(facts, item, rv) for item in transform.transform_list)
             # With only an upper bound, PyMC's map reverses the order.
             if first and first.lower is not None and not first.is_ordered and second == Region(is_ordered=True):
-                are_scalars = all(bound is None or facts.size(bound) == 1 for bound in (first.lower, first.upper))
-                return replace(first, is_ordered=True) if are_scalars else None
+                return replace(first, is_ordered=True) if first.has_scalar_bounds(facts) else None
     return None

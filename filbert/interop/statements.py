@@ -22,9 +22,12 @@ from filbert.interop.regions import region_of
 from filbert.interop.start import Start
 from filbert.interop.terms import Axes, Axis, Column, Term, quoted
 from filbert.interop.translator import Translator
+from filbert.models.data.column import as_labels
 from filbert.sampler.trace import RESERVED
 
 type Dims = Sequence[str | None]
+
+POINT_MASSES = "CensoredRV", "DiracDeltaRV"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,27 @@ class Presentation:
 
     hidden: Sequence[str] = ()
     replaced: Mapping[str, tuple[Variable, Dims]] = field(default_factory=dict)
+
+
+def _writable(name: str) -> str:
+    if "`" in name or "\n" in name:
+        raise Untranslatable(f"the name {name!r}, which the language cannot write. Rename it")
+    return name
+
+
+def _labels(coords: Sequence[Any]) -> list[Any] | None:
+    """As a trace stores them, or None where positions stand for them."""
+    given = pd.Index(list(coords), tupleize_cols=False)
+    if given.hasnans:
+        return None
+    labels = as_labels(given.astype(int) if given.dtype == bool else given)
+    return None if labels.has_duplicates or labels.equals(pd.RangeIndex(len(labels))) else list(labels)
+
+
+def _ingredients(rv: Variable) -> list[Variable]:
+    """A distribution, and those whose values it passes on."""
+    parts = rv.owner.inputs if kind(rv) in ("MixtureRV", "_HurdleRV", "PartialObservedRV") else ()
+    return [rv, *(item for part in parts for item in _ingredients(part))]
 
 
 class Translation:
@@ -82,10 +106,9 @@ class Translation:
     # Names and dimensions
 
     def _name(self, variable: Variable) -> str:
-        name: str = variable.name
-        if name in ("None", "inf") or "`" in name or "\n" in name:
-            raise Untranslatable("a name that the language cannot write. Rename it")
-        return self._names.get(name, name)
+        if variable.name in ("None", "inf", "True"):
+            raise Untranslatable("a name that the language needs for itself. Rename it")
+        return self._names.get(variable.name, _writable(variable.name))
 
     def _axes(self, variable: Variable, dims: Dims | None = None) -> Axes:
         shape = self.t.shape(variable)
@@ -95,14 +118,8 @@ class Translation:
     def _axis(self, name: str | None, length: int) -> Axis:
         if name is not None and name not in self._dimensions:
             coords = self.model.coords.get(name)
-            labels = None if coords is None else pd.Index(list(coords), tupleize_cols=False)
-            if labels is not None and (
-                labels.has_duplicates or labels.hasnans or labels.equals(pd.RangeIndex(len(labels)))
-            ):
-                labels = None
-            self._dimensions[name] = Axis(
-                length if coords is None else len(coords), name, None if labels is None else list(labels)
-            )
+            size, labels = (length, None) if coords is None else (len(coords), _labels(coords))
+            self._dimensions[name] = Axis(size, _writable(name), labels)
         return self._dimensions[name] if name is not None and self._dimensions[name].length == length else Axis(length)
 
     def _enter_data(self, variable: Variable) -> None:
@@ -124,7 +141,12 @@ class Translation:
         t, free, transform = self.t, self.model.rvs_to_values[rv], self.model.rvs_to_transforms[rv]
         if "float" not in rv.dtype:
             raise Untranslatable("a discrete parameter, which HMC cannot sample. Sum it out, as `pymc.Mixture` does")
-        if rv.name in RESERVED or "/" in rv.name:
+        if any(kind(item) in POINT_MASSES for item in _ingredients(rv)):
+            raise Untranslatable(
+                "a distribution with a point mass, such as `Censored` or a hurdle, which HMC cannot sample. "
+                "Such a distribution is only for outcomes that are not missing"
+            )
+        if rv.name in RESERVED:
             raise Untranslatable("a name that a trace cannot keep. Rename it")
         t.shapes[free] = self.start.point[free].shape
         t.shapes[rv] = t.shape(free if transform is None else transform.backward(free, *rv.owner.inputs))
@@ -247,6 +269,8 @@ class Translation:
 
     def _logpdf(self, rv: Variable, value: Variable) -> Variable:
         """The log density of a value, by the language's own distribution if it has one."""
+        if kind(rv) == "VonMisesRV":  # which in PyMC ends at ±π, and in the language goes round
+            return self._logp(rv, value)
         x, own = self.t.full(value), rv.owner.op.ndim_supp
         reader = LawReader(self.t, self.owner, x.axes)
         try:

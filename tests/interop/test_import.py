@@ -1,6 +1,8 @@
 import subprocess
 import sys
+from datetime import date
 
+import bambi
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -8,8 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.scan import until
-from scipy import stats
-from scipy.special import logsumexp
+from scipy import special, stats
 
 import filbert
 from filbert.interop import arithmetic, distributions, from_pymc, imported
@@ -130,7 +131,7 @@ def test_forms_that_pytensor_would_stabilise_stay_stable():
         pm.Potential("far", pt.log(1 - 1 / (1 + pt.exp(-x[0]))) + pt.log(pt.exp(x).sum()) + pt.log(1 + pt.exp(x[1])))
         pm.Bernoulli("y", pm.math.invlogit(x[1]), observed=0)
     value, gradient = filbert.log_density(*from_pymc(original), {"x": [800, 801]})
-    assert value == pytest.approx(-800 + logsumexp([800, 801]))
+    assert value == pytest.approx(-800 + special.logsumexp([800, 801]))
     assert np.isfinite(gradient["x"]).all()
 
 
@@ -193,6 +194,12 @@ def test_a_wrong_translation_is_refused(monkeypatch, table, key, wrong, message)
         ("pm.Interpolated('z', np.arange(3.0), np.ones(3))", "`z` .* the operation `SplineWrapper"),
         ("pm.Normal('y', x[0], observed=pm.Minibatch(np.ones(9), batch_size=3), total_size=9)", "`y` .* Minibatch"),
         ("pm.Deterministic('d', pymc_models.scan(lambda a: (a / 2, until(a < 1)), None, x[0], n_steps=9))", "until"),
+        ("pm.Censored('z', pm.Normal.dist(x), lower=0, upper=None)", "`z` .* a point mass"),
+        ("pm.Censored('z', pm.Normal.dist(x), lower=0, upper=None, observed=[1, np.nan])", "`z_unobs.* a point mass"),
+        ("pm.HurdleGamma('z', 0.5, 2, 2)", "`z` .* a point mass"),
+        ("pm.Mixture('z', [0.5, 0.5], [pm.Normal.dist(), pm.Censored.dist(pm.Normal.dist(), 0, 1)])", "a point mass"),
+        ("pm.Normal('True')", "`True` .* Rename it"),
+        ("pm.modelcontext(None).add_coord('a`', [1, 2]), pm.Normal('z', dims='a`')", "`z` .* 'a`'.* Rename it"),
         ("pm.Normal('label')", "`label` .* Rename it"),
         ("pm.HalfNormal('y', x[0] ** 2, observed=-1)", "`y` .* outcome of HalfNormal must be zero or more"),
         ("pm.Potential('q', pt.log(-(x**2)))", "not finite near its initial point"),
@@ -212,3 +219,54 @@ def test_only_pymc_and_bambi_models_are_imported():
         imported(pymc_models.build("schools"), {"y": [1]})
     code = "import sys, filbert.interop as i; i.imported('', 1); print({'pymc', 'filbert.models'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("expression", "truth"),
+    [
+        (lambda x: (x > -9) + (x < 0), lambda x: 1),
+        (pt.gammaln, special.gammaln),
+        (pt.gamma, special.gamma),
+        (lambda x: pt.iv(np.arange(4), x), lambda x: special.iv(np.arange(4), x).sum()),
+    ],
+)
+def test_values_far_from_the_checked_points_are_pymcs(expression, truth):
+    with pm.Model() as original:
+        pm.Potential("q", 1.0 * expression(pm.Flat("x", initval=3)))
+    model, data = from_pymc(original)
+    for x in -2.3, -1.5, 2.0:
+        value, gradient = filbert.log_density(model, data, {"x": x})
+        assert value == pytest.approx(truth(x))
+        assert gradient["x"] == pytest.approx((truth(x + 1e-6) - truth(x - 1e-6)) / 2e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "outside"),
+    [(pm.VonMises, {"mu": 0, "kappa": 2}, [0, 2 * np.pi]), (pm.TruncatedNormal, {"lower": [-9, -1]}, [-3, -2])],
+)
+def test_ordered_values_keep_their_support(family, arguments, outside):
+    with pm.Model() as original:
+        family("x", **arguments, shape=2, default_transform=pm.distributions.transforms.ordered, initval=[0, 0.5])
+    model, data = from_pymc(original)
+    assert filbert.log_density(model, data, {"x": outside})[0] == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("labels", "stored"),
+    [([True, False], [1, 0]), ([date(2024, 1, 3), date(2024, 1, 1)], ["2024-01-03", "2024-01-01"])],
+)
+def test_truths_and_dates_are_labels(labels, stored):
+    with pm.Model(coords={"k": labels}) as original:
+        pm.Normal("y", pm.Normal("a", [9, 0], 0.1, dims="k")[0], observed=[9.0, 9.0])
+    model, data = from_pymc(original)
+    trace = filbert.predict(model, sample(model, data, **SHORT), data, seed=1)
+    assert list(trace["posterior"]["k"].values) == stored
+    assert trace["predictions"]["y"].mean() > 8
+
+
+def test_bambis_linear_predictors_are_not_stored_under_an_alias():
+    original = bambi.Model(bambi.Formula("y ~ x", "sigma ~ z"), bambi_models.table())
+    original.set_alias({"mu": {"mu": "centre"}, "sigma": {"sigma": "spread"}})
+    definitions = from_pymc(original)[0].definitions
+    assert not definitions["centre"].stored
+    assert not definitions["spread"].stored
