@@ -4,10 +4,9 @@ import sys
 
 import pandas as pd
 import pytest
-from fastapi.testclient import TestClient
 
 from filbert import DataError, read_trace
-from filbert.api.app import create_app
+from tests.api.servers import Server
 
 RADON = "data county[house], y[house], uranium[county]\nb ~ Normal(0, 1)\ny ~ Normal(b * uranium[county], 1)"
 HOMES = {"county": ["b", "a", "b"], "y": [1, 2, 4]}
@@ -156,8 +155,13 @@ def test_the_command_line_takes_several_files(write, tmp_path):
     assert read_trace(tmp_path / "trace.nc")["constant_data"]["uranium"].to_series().to_dict() == {"a": 7, "b": 9}
 
 
-def test_a_request_takes_several_tables_and_never_a_path(write):
-    client = TestClient(create_app(), base_url="http://127.0.0.1")
+@pytest.fixture
+def client(tmp_path):
+    with Server(tmp_path) as server:
+        yield server.http
+
+
+def test_a_request_takes_several_tables_and_never_a_path(write, client):
     body = {"model": RADON, "draws": 20, "device": "cpu"}
     trace = client.post("/v1/sample", json=body | {"data": [HOMES, COUNTIES]}).json()
     assert trace["constant_data"]["data_vars"]["uranium"]["data"] == [7, 9]
