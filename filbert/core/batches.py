@@ -6,6 +6,7 @@ has its items' statuses in its metadata. Where an item is in several parts, the 
 
 from __future__ import annotations
 
+import datetime
 import functools
 import hashlib
 import json
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -75,12 +77,7 @@ class Batch(Mapping[Any, Item]):
         is_numbered: bool,
         traces: Mapping[str, xr.DataTree] | Path,
     ) -> Self:
-        statuses, parts = status_table(records), list(tables)
-        table = (
-            pa.concat_tables(parts)
-            if parts
-            else pa.table({name: pa.array([], pa.string()) for name in ("item", "variable")})
-        )
+        statuses, table = status_table(records), pa.concat_tables(tables)
         table = table.take(pc.sort_indices(pc.index_in(table["item"], statuses["item"].combine_chunks())))
         return cls(typed(statuses, is_numbered).to_pandas(), typed(table, is_numbered).to_pandas(), traces)
 
@@ -88,8 +85,9 @@ class Batch(Mapping[Any, Item]):
     def open(cls, folder: str | os.PathLike[str]) -> Self:
         """What an output folder has so far."""
         path = Path(folder)
-        is_numbered, records = read_manifest(path)["is_numbered"], read_records(path)
-        return cls.of(records.values(), read_tables(path, records), is_numbered, path)
+        manifest, records = read_manifest(path), read_records(path)
+        tables = [table_schema(manifest["columns"]).empty_table(), *read_tables(path, records)]
+        return cls.of(records.values(), tables, manifest["is_numbered"], path)
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
@@ -100,7 +98,7 @@ class Batch(Mapping[Any, Item]):
         return {str(label): rows for label, rows in self.table.groupby("item", sort=False).indices.items()}
 
     def __getitem__(self, label: Any) -> Item:
-        text = str(label)
+        text = next((item for item in _spellings(label) if item in self._places), str(label))
         row, rows = self.statuses.iloc[self._places[text]], self._rows.get(text)
         summary = None if rows is None else self.table.iloc[rows, 1:].set_index("variable").rename_axis(None)
         error, diagnosis = (None if pd.isna(row[name]) else row[name] for name in ("error", "diagnosis"))
@@ -119,6 +117,22 @@ class Batch(Mapping[Any, Item]):
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses["status"].value_counts().items())
         return f"<Batch of {len(self):,} items: {counts or 'none'}>"
+
+
+def _spellings(label: Any) -> Iterator[str]:
+    """A label is found by the value that its column had: 2.0 for 2, and a date in any of its types."""
+    yield str(label)
+    if isinstance(label, float | np.floating) and label.is_integer():
+        yield str(int(label))
+    elif isinstance(label, datetime.date | np.datetime64):
+        yield from (text := str(pd.Timestamp(label)), text.removesuffix(" 00:00:00"))
+    elif isinstance(label, str):
+        yield f"{label} 00:00:00"
+
+
+def table_schema(columns: Iterable[str]) -> pa.Schema:
+    """Of the tidy table, given the summary's columns."""
+    return pa.schema({"item": pa.string(), "variable": pa.string(), **dict.fromkeys(columns, pa.float64())})
 
 
 def status_table(records: Iterable[Record]) -> pa.Table:
@@ -143,14 +157,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_records(folder: Path) -> dict[str, Record]:
-    """The latest of each item, with the name of its `part`."""
+    """The latest of each item, with the name of the `part` that has its rows."""
     records: dict[str, Record] = {}
     for path in sorted((folder / PARTS).glob("*.parquet")):
         try:
             stored = json.loads(pq.read_schema(path).metadata[b"items"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise TraceError(f"{path} is damaged. Remove it, and its items are fitted again. ({error})") from None
-        records |= {record["item"]: record | {"part": path.name} for record in stored}
+        records |= {record["item"]: {"part": path.name} | record for record in stored}
     return records
 
 

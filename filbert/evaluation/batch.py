@@ -10,6 +10,8 @@ from typing import Any
 from filbert.core.batches import SUCCEEDED, Batch, Record
 from filbert.core.errors import FilbertError, SamplingWarning
 from filbert.core.evaluation import LocalBatchOptions
+from filbert.evaluation.arguments import with_data
+from filbert.evaluation.binder import Binder
 from filbert.evaluation.chunks import Results, Survey, Task, failure, fit_chunk, survey
 from filbert.evaluation.fits import FIRST_FOR_A_CORE, MAX_TOGETHER
 from filbert.evaluation.items import Items, Reader, items_of
@@ -17,7 +19,7 @@ from filbert.evaluation.stores import FolderStore, MemoryStore
 from filbert.evaluation.watch import Report, Watch
 from filbert.evaluation.workers import Local, workers_at
 from filbert.models.data.dimensions import Dimensions
-from filbert.models.model import Model, as_model
+from filbert.models.model import Model
 
 CHUNK_SECONDS = 1.0  # below which a chunk on the CPU doubles
 MAX_POSTPONED = 1000
@@ -48,6 +50,9 @@ def batch(
             raise
         message = f"The batch was interrupted, and has the {len(store.records):,} items that were done."
         warnings.warn(message, SamplingWarning, stacklevel=2)
+    if others := store.others:
+        message = f"{given.output} also has {len(others):,} items of earlier runs, such as `{others[0]}`."
+        warnings.warn(f"{message} They stay in its tables.", SamplingWarning, stacklevel=2)
     _warn(list(store.records.values()))
     return store.batch()
 
@@ -80,9 +85,11 @@ class _Runner:
         self.growth = FIRST_FOR_A_CORE
 
     def run(self) -> None:
+        binder = Binder(self.items.model, self.options) if self.items.model else None
         for tasks, is_first in (self._tasks(), True), (self.postponed, False):
             calls = (
-                (chunk, self.options, is_first and len(self.postponed) < MAX_POSTPONED) for chunk in self._chunks(tasks)
+                (chunk, self.options, binder, is_first and len(self.postponed) < MAX_POSTPONED)
+                for chunk in self._chunks(tasks)
             )
             for results in self.workers.results(fit_chunk, calls):
                 self.postponed += [self.waiting.pop(position) for position in results.postponed]
@@ -100,11 +107,11 @@ class _Runner:
             self.advance(len(results.records))
 
     def _tasks(self) -> Iterator[Task]:
-        reader = Reader(self.options.coords)
+        reader = Reader(self.options.coords, self.options.by)
         for position, (label, model, data) in enumerate(self.items.members):
             record = {"item": str(label), "position": position}
             try:
-                dimensions = reader.read(as_model(model), data)
+                dimensions = reader.read(*with_data(model, data))
                 elements, is_done = _elements(dimensions), self.store.has(record, dimensions)
             except FilbertError as error:
                 self.failures.append(failure(record, error))

@@ -14,7 +14,6 @@ from filbert.core.settings import Settings
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import data
 from filbert.graph.tape import Tape, with_values
-from filbert.models import syntax
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.expressions import Evaluator
@@ -22,7 +21,7 @@ from filbert.models.model import Model
 from filbert.sampler.diagnosis import row_labels
 from filbert.sampler.trace import Layout, stored_nodes
 
-TEMPLATES_FOR_A_SHAPE = 3
+TEMPLATES_FOR_A_SHAPE, MAX_SHAPES, MAX_ELEMENTS = 3, 512, 2**22
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ def _are_same(ours: Any, theirs: Any) -> bool:
 
 
 class Binder:
-    """It keeps its templates, and their data, as long as it lives."""
+    """Its templates hold their data, so it starts afresh when they grow too many or too large."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings = model, settings
@@ -113,14 +112,15 @@ class Binder:
         ]
         self._numeric = [name for name in model.data if name not in self._labelled]
         self._templates: dict[Hashable, list[_Template]] = {}
-        roots = (root for step in model.steps for root in vars(step).values() if isinstance(root, syntax.Expression))
-        self._has_text = any(isinstance(item, syntax.Text) for root in roots for item in root.walk())
+        self._elements = 0
 
     def bind(self, dimensions: Dimensions) -> Bound:
         try:
             arrays = {name: _as_data(dimensions.column(name).numbers()) for name in self._numeric}
         except DataError:  # a missing outcome, or an error that binding will name
             return Bound.of(BoundModel(self.model, dimensions), self.settings)
+        if len(self._templates) > MAX_SHAPES or self._elements > MAX_ELEMENTS:
+            self._templates, self._elements = {}, 0
         templates = self._templates.setdefault(tuple((array.shape, array.dtype) for array in arrays.values()), [])
         for template in templates:
             if (
@@ -138,8 +138,9 @@ class Binder:
     def _record(self, dimensions: Dimensions, arrays: Mapping[str, NDArray[Any]]) -> _Template:
         model, tape = _recorded(dimensions, arrays)
         bound = Bound.of(model, self.settings)
+        self._elements += sum(node.size for node in model.density_graph.nodes if node.is_known)
         stored = {axis.name for output in bound.stored.outputs for axis in output.node.shape}
-        return _Template(bound, tape, [name for name in dimensions.by_name if self._has_text or name in stored])
+        return _Template(bound, tape, [name for name in dimensions.by_name if self.model.has_text or name in stored])
 
 
 def _as_data(array: NDArray[Any]) -> NDArray[Any]:

@@ -20,10 +20,11 @@ from filbert.core.errors import FilbertError, ModelError, SamplingWarning, Setti
 from filbert.core.evaluation import CalibrationOptions
 from filbert.core.settings import Placement
 from filbert.cpu.device import cpu_device
+from filbert.evaluation.arguments import chosen_seed, with_data
 from filbert.evaluation.binder import Bound
 from filbert.evaluation.compute import simulate
 from filbert.evaluation.fits import fit_each
-from filbert.evaluation.prediction import chosen_seed, require_generative
+from filbert.evaluation.prediction import require_generative
 from filbert.evaluation.watch import Report, Watch
 from filbert.graph.compile import evaluate
 from filbert.graph.node import Node, values_at
@@ -59,7 +60,8 @@ def calibrate(
     given = CalibrationOptions.of(options)
     seed = chosen_seed(given.seed)
     settings = given.model_copy(update={"seed": seed, "save_warmup": False})
-    study = _Study(as_model(model), as_model(simulator or model), data, settings, seed)
+    parsed, data = with_data(model, data)
+    study = _Study(parsed, as_model(simulator or parsed), data, settings, seed)
     keys = [f"simulation {number}" for number in range(settings.simulations)]
     ranks, errors, runs = {}, [], []
     with Watch(settings.progress, cancelled, report).counting(len(keys)) as advance:

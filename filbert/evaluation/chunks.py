@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from filbert.core.batches import FAILED, SUCCEEDED, TIMED_OUT, Record
+from filbert.core.batches import FAILED, SUCCEEDED, TIMED_OUT, Record, table_schema
 from filbert.core.errors import DeadlineError, FilbertError
 from filbert.core.evaluation import BatchOptions
 from filbert.evaluation.binder import Binder, Bound
@@ -26,6 +26,7 @@ from filbert.sampler.batch import plan_batch, sample_many
 from filbert.sampler.diagnosis import Counts, findings_from
 from filbert.sampler.engine import Engine
 from filbert.sampler.run import Run
+from filbert.sampler.start import require_samplable
 from filbert.sampler.summaries import COLUMNS
 from filbert.sampler.trace import build_trace
 
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 # The last few items are put off once they have taken longer than this, and than all that have finished beside them.
 PATIENCE_SECONDS, SLOW_SHARE = 2.0, 0.25
 SMALL_ELEMENTS = 4096
-SCHEMA = pa.schema({"item": pa.string(), "variable": pa.string(), **dict.fromkeys(COLUMNS, pa.float64())})
+SCHEMA = table_schema(COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def failure(record: Record, error: FilbertError) -> Record:
 def survey(dimensions: Dimensions, count: int, options: BatchOptions) -> Survey | FilbertError:
     try:
         bound = Bound.of(BoundModel(dimensions.model, dimensions), options)
+        require_samplable(bound.model)
         size = fit_bytes(bound.model, len(bound.labels), options)
     except FilbertError as error:
         return error
@@ -91,9 +93,13 @@ def survey(dimensions: Dimensions, count: int, options: BatchOptions) -> Survey 
 
 
 def fit_chunk(
-    tasks: Sequence[Task], options: BatchOptions, may_postpone: bool, cancelled: threading.Event | None = None
+    tasks: Sequence[Task],
+    options: BatchOptions,
+    binder: Binder | None,
+    may_postpone: bool,
+    cancelled: threading.Event | None = None,
 ) -> Results:
-    """`options` has a seed."""
+    """`options` has a seed. `binder` is for a model that all share, and in one process it serves chunk after chunk."""
     started, results, fits = time.perf_counter(), Results([]), list[tuple[Task, Bound, Run]]()
     assert options.seed is not None
 
@@ -102,7 +108,7 @@ def fit_chunk(
         if may_postpone:
             _postpone_slow(engine)
 
-    for pairs in _bind(tasks, options, results):
+    for pairs in _bind(tasks, options, binder, results):
         bounds, keys = [bound.model for _, bound in pairs], [task.record["item"] for task, _ in pairs]
         settings = options.model_copy(update=pairs[0][0].plan)
         plan = plan_batch(bounds[0], len(bounds), settings)
@@ -121,14 +127,14 @@ def fit_chunk(
     return results
 
 
-def _bind(tasks: Sequence[Task], options: BatchOptions, results: Results) -> list[list[tuple[Task, Bound]]]:
+def _bind(
+    tasks: Sequence[Task], options: BatchOptions, binder: Binder | None, results: Results
+) -> list[list[tuple[Task, Bound]]]:
     """The items that share each plan. Those with far more data go later, since all in a group keep one pace."""
-    binders, by_plan = {}, defaultdict(list)
+    by_plan = defaultdict(list)
     for task in tasks:
-        if (model := task.dimensions.model) not in binders:
-            binders[model] = Binder(model, options)
         try:
-            bound = binders[model].bind(task.dimensions)
+            bound = (binder or Binder(task.dimensions.model, options)).bind(task.dimensions)
         except FilbertError as error:
             results.records.append(failure(task.record, error))
         else:

@@ -11,30 +11,38 @@ import numpy as np
 import pandas as pd
 
 from filbert.core.errors import ModelError, SettingsError, TraceError
+from filbert.evaluation.arguments import with_data
 from filbert.graph.node import values_at
 from filbert.models import syntax
 from filbert.models.binding import BoundModel, read_data
-from filbert.models.data.column import as_labels
+from filbert.models.data.column import as_labels, labels_at
 from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
 from filbert.models.expressions import Evaluator
-from filbert.models.model import Model
+from filbert.models.model import ModelSource
 from filbert.sampler.trace import WITH_MISSING, Names
 
 if TYPE_CHECKING:
     import xarray as xr
 
 CHECKED_DRAWS, EXACT_GAP, ROUNDED_GAP = 5, 1e-3, 0.5
+NEW_DATA_FOR_PYMC = (
+    "To predict for new data, pass the trace to `pymc.sample_posterior_predictive` or Bambi's `predict`."
+)
 
 
 class Fit:
     """`points` has a row for each draw of each chain, for a model that is bound `constrained`."""
 
-    def __init__(self, model: Model, trace: xr.DataTree, evaluator: type[Evaluator] = Evaluator) -> None:
+    def __init__(self, source: ModelSource, trace: xr.DataTree, evaluator: type[Evaluator] = Evaluator) -> None:
+        model, data = with_data(source, None)
         if "posterior" not in getattr(trace, "children", ()):
             raise TraceError("This needs a trace with a `posterior` group, as `filbert.sample` gives.")
         self.model, self.trace, self.names = model, trace, Names(model)
         draws = {name: self._draws(name) for name in model.parameters}
         dimensions = self._dimensions(draws)
+        self.is_imported = data is not None
+        if self.is_imported:
+            _require_same_data(dimensions, read_data(model, data, {}))
         self.bound = BoundModel(model, dimensions, constrained=True, evaluator=evaluator(model, dimensions))
         self.shape = trace["posterior"].sizes["chain"], trace["posterior"].sizes["draw"]
         self.points = np.empty((self.shape[0] * self.shape[1], self.bound.dimension))
@@ -48,11 +56,10 @@ class Fit:
                 draws[name].to_numpy().reshape(len(self.points), -1)
             )
 
-    def _find(self, name: str, *groups: str) -> xr.DataArray | None:
+    def _find(self, name: str, *groups: str, among: str = "data_vars") -> xr.DataArray | None:
         found = (self.trace[group].dataset for group in groups if group in self.trace.children)
-        return next(
-            (group[item] for group in found for item in self.names.spellings(name) if item in group.data_vars), None
-        )
+        spellings = self.names.spellings(name)
+        return next((group[item] for group in found for item in spellings if item in getattr(group, among)), None)
 
     def _draws(self, name: str) -> xr.DataArray:
         found = self._find(name, "posterior")
@@ -89,8 +96,15 @@ class Fit:
                     raise TraceError(
                         f"The groups of the trace differ along `{item.name}`. Select from it only by chain and draw."
                     )
+        for name in model.dimension_names - indexes.keys():
+            if (found := self._find(name, "constant_data", "observed_data", among="indexes")) is not None:
+                indexes[name] = _labels(found, found.name)
         labelled = {indexed_dimension(model, model.data[name]) for name in label_columns(model)}
         source = {name: array.to_numpy() for name, array in columns.items()}
+        for name in label_columns(model):
+            if name in columns and columns[name].name == self.names.free(name + WITH_MISSING):
+                positions = np.nan_to_num(source[name], nan=-1).astype(int)
+                source[name] = labels_at(indexes[str(indexed_dimension(model, model.data[name]))], positions)
         source |= {name: index.to_numpy() for name, index in indexes.items() if name in model.data.keys() - columns}
         coords = {name: index if name in labelled else len(index) for name, index in indexes.items()}
         dimensions = read_data(model, source, coords)  # type: ignore[arg-type]
@@ -150,6 +164,12 @@ class Fit:
                         f"{purpose} would miss this term, which reads the observed rows through `{name}`. Write it "
                         "with `~`, if need be as `Custom(…)`."
                     )
+
+
+def _require_same_data(fitted: Dimensions, present: Dimensions) -> None:
+    for name in fitted.model.data:
+        if not pd.Index(fitted.column(name).values.ravel()).equals(pd.Index(present.column(name).values.ravel())):
+            raise TraceError(f"The model's data is not that of the trace: `{name}` differs. {NEW_DATA_FOR_PYMC}")
 
 
 def _labels(array: xr.DataArray, name: Any) -> pd.Index[Any]:

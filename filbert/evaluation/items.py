@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.typing import DataFrameGroupBy
 
 from filbert.core.errors import DataError, SettingsError
 from filbert.core.evaluation import BatchOptions
+from filbert.evaluation.arguments import with_data
 from filbert.models.binding import read_data
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
@@ -21,7 +23,7 @@ from filbert.models.data.inputs import DataSource, read_sources
 from filbert.models.data.joins import Dimension
 from filbert.models.data.reading import Coords, wanted_labels
 from filbert.models.data.source import Source
-from filbert.models.model import Model, ModelSource, as_model
+from filbert.models.model import Model, ModelSource
 from filbert.models.syntax import Data, Place, suggestion
 
 ONE_DATA_SET = pd.DataFrame, os.PathLike, str
@@ -45,11 +47,12 @@ def items_of(model: Any, data: Any, options: BatchOptions) -> Items:
             )
         pairs, count, is_numbered = _labelled(model)
         return Items(((label, each, data) for label, each in pairs), count, is_numbered, None)
-    parsed = as_model(model)
+    parsed, data = with_data(model, data)
     if options.by is not None:
         labels, parts = _split(parsed, data, options.by, options)
         members = ((label, parsed, part) for label, part in zip(labels, parts, strict=True))
-        return Items(members, len(labels), labels.dtype.kind in "iu", parsed)
+        return Items(members, len(labels), _are_integers(labels), parsed)
+    data = dict(iter(data)) if isinstance(data, DataFrameGroupBy) else data
     has_columns = isinstance(data, Mapping) and not all(map(_may_be_data_set, data.values()))
     if has_columns or isinstance(data, ONE_DATA_SET) or not isinstance(data, Iterable):
         raise DataError("A batch takes a list or a mapping of data sets. To split one table by a column, pass `by`.")
@@ -58,21 +61,29 @@ def items_of(model: Any, data: Any, options: BatchOptions) -> Items:
 
 
 class Reader:
-    """Reads items' data. Bare arrays that are shaped like the last ones have the same dimensions, and need no joins."""
+    """Reads items' data. Bare arrays with the shapes and the `dim` sizes of the last ones need no joins."""
 
-    def __init__(self, coords: Coords) -> None:
-        self.coords = coords
+    def __init__(self, coords: Coords, by: str | None) -> None:
+        self.coords, self.by = coords, by
         self._form: Any = None
         self._dimensions: dict[str, Dimension] = {}
 
     def read(self, model: Model, data: DataSource) -> Dimensions:
         arrays = _bare_arrays(model, data)
-        form = arrays and (model, list(data), [array.shape for array in arrays.values()])  # type: ignore[arg-type]
+        sizes = [
+            arrays[item.name].tolist()
+            for size in model.sizes.values()
+            for item in size.value.names()
+            if item.name in arrays
+        ]
+        form = arrays and (model, list(data), [array.shape for array in arrays.values()], sizes)  # type: ignore[arg-type]
         if form and form == self._form:
             return Dimensions(
                 model, self._dimensions, {name: Column(name, array) for name, array in arrays.items()}, {}
             )
-        dimensions = read_data(model, data, self.coords)
+        # The labels of the items may be listed too, to say that those which look alike do differ.
+        coords = {name: item for name, item in self.coords.items() if name != self.by or name in model.dimension_names}
+        dimensions = read_data(model, data, coords)
         shapes = [dimensions.column(name).values.shape for name in model.data]
         if form and shapes == form[2] and not any(indexed_dimension(model, item) for item in model.data.values()):
             self._form, self._dimensions = (
@@ -102,11 +113,14 @@ def _labelled(values: Any) -> tuple[Iterable[tuple[Any, Any]], int | None, bool]
         return enumerate(map(copy.deepcopy, values) if count is None else values), count, True
     if as_labels([str(label) for label in values]).has_duplicates:
         raise DataError("Two items of the batch have labels that read the same, such as 1 and '1'.")
-    is_numbered = all(
+    return values.items(), len(values), _are_integers(values)
+
+
+def _are_integers(labels: Iterable[Any]) -> bool:
+    return all(
         isinstance(label, int | np.integer) and not isinstance(label, bool) and abs(int(label)) < 2**63
-        for label in values
+        for label in labels
     )
-    return values.items(), len(values), is_numbered
 
 
 def _split(
@@ -122,7 +136,10 @@ def _split(
     if not splitters:
         supplied = [name for source in keyed for name in source.supplied]
         raise DataError(f"The data has no column `{by}` to split it by.{suggestion(by, supplied)}")
-    labels = next(iter(splitters.values())).labels
+    # A table of facts about the items may list more of them than have observations, or fewer.
+    outcomes = {name for step in model.outcomes for name in model.reached_from(step.left)}
+    leading = [item for item in splitters.values() if any(map(item.source.has, outcomes))] or splitters.values()
+    labels = as_labels([label for item in leading for label in item.labels]).unique().sort_values()
     parts = (
         [splitters[at].part(label) if at in splitters else source for at, source in enumerate(sources)]
         for label in labels
@@ -136,7 +153,7 @@ class _Splitter:
         if key.values.ndim != 1 or not key.values.size:
             raise DataError(f"`{by}` must have one label for each row, but it has the shape {key.values.shape}.")
         codes, labels = key.factorize()
-        self.source, self.labels = source, labels.sort_values()
+        self.source, self.labels = source, labels
         self._order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)).tolist()
         self._rows = dict(zip(map(str, labels), map(slice, [0, *ends], ends), strict=True))
         # Outside a table, an array along the columns of a matrix may have as many values as there are rows.

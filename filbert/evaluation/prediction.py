@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from filbert.core.errors import DataError, ModelError, SamplingWarning, SettingsError
 from filbert.core.evaluation import EvaluationOptions, PredictOptions, PriorOptions
 from filbert.core.settings import Placement
+from filbert.evaluation.arguments import chosen_seed, with_data
 from filbert.evaluation.compute import Computation, simulate
-from filbert.evaluation.fit import Fit
+from filbert.evaluation.fit import NEW_DATA_FOR_PYMC, Fit
 from filbert.graph.node import Node, Shape
 from filbert.models import syntax
 from filbert.models.binding import BoundModel, bind, read_data
@@ -24,7 +25,7 @@ from filbert.models.data.extension import Change, extended, kept_coordinates
 from filbert.models.data.inputs import DataSource
 from filbert.models.forecast import Forecast, Recorder
 from filbert.models.law_calls import is_over_categories
-from filbert.models.model import Model, ModelSource, as_model
+from filbert.models.model import Model, ModelSource
 from filbert.models.observations import Observation
 from filbert.models.points import pack_many
 from filbert.models.simulation import Lenient, Simulation
@@ -32,10 +33,6 @@ from filbert.sampler.plan import Plan
 from filbert.sampler.trace import Arrays, Layout, assemble, data_groups, origin_attributes
 
 NAMED_LABELS = 10
-
-
-def chosen_seed(seed: int | None) -> int:
-    return secrets.randbits(63) if seed is None else seed
 
 
 def require_generative(model: Model, purpose: str) -> None:
@@ -48,7 +45,7 @@ def sample_prior(model: ModelSource, data: DataSource = None, **options: Any) ->
 
     The data needs no outcome column. It takes `draws`, `seed`, `var_names`, `coords` and `device`.
     """
-    settings, parsed = PriorOptions.of(options), as_model(model)
+    settings, (parsed, data) = PriorOptions.of(options), with_data(model, data)
     require_generative(parsed, "Prior draws")
     dimensions, seed = read_data(parsed, data, settings.coords, partial=True), chosen_seed(settings.seed)
     observations = {} if dimensions.absent else BoundModel(parsed, dimensions).observations
@@ -65,9 +62,11 @@ def predict(model: ModelSource, trace: xr.DataTree, new_data: DataSource = None,
     """The trace, with an outcome drawn for each of its draws: as `posterior_predictive`, or as `predictions` for new
     data, which needs no outcome column. It takes `seed`, `var_names`, `coords` and `device`.
     """
-    settings, parsed = PredictOptions.of(options), as_model(model)
+    settings, fit = PredictOptions.of(options), Fit(model, trace, Recorder)
     is_new, seed = new_data is not None or bool(settings.coords), chosen_seed(settings.seed)
-    fit = Fit(parsed, trace, Recorder)
+    if is_new and fit.is_imported:  # its columns may be computed from those that the user knows
+        raise DataError(f"A PyMC or Bambi model is translated for its present data only. {NEW_DATA_FOR_PYMC}")
+    parsed = fit.model
     fit.require_no_target_on_rows("Prediction")
     dimensions, changes, names = fit.bound.dimensions, dict[Any, Change](), list(parsed.outcomes.values())
     if is_new:
@@ -93,7 +92,7 @@ def predict(model: ModelSource, trace: xr.DataTree, new_data: DataSource = None,
 
 def log_likelihood(model: ModelSource, trace: xr.DataTree, **options: Any) -> xr.DataTree:
     """The trace, with the log density of each observation at each draw. It takes `var_names` and `device`."""
-    settings, fit = EvaluationOptions.of(options), Fit(as_model(model), trace)
+    settings, fit = EvaluationOptions.of(options), Fit(model, trace)
     observations = fit.bound.observations
     nodes = {name: observations[name].log_likelihood for name in fit.outcomes(settings.var_names, "The log likelihood")}
     computation = Computation(list(nodes.values()), len(fit.points), Placement(device=settings.device))
@@ -115,11 +114,12 @@ def log_densities(
 ) -> tuple[NDArray[Any], dict[str, NDArray[Any]]]:
     """Like `log_density`, at many points. Each value has leading axes for them, which broadcast together."""
     options = Placement.of(placement)
-    bound = bind(as_model(model), data, options.coords, constrained=not unconstrained)
+    bound = bind(*with_data(model, data), options.coords, constrained=not unconstrained)
     points = pack_many(bound, values)
-    shape = points.shape[:-1]
-    computation = Computation([bound.log_density, *bound.gradients], int(np.prod(shape)), options)
-    results = computation.at(points.reshape(int(np.prod(shape)), -1))
+    if not math.prod(shape := points.shape[:-1]):
+        raise SettingsError("The values have no points.")
+    computation = Computation([bound.log_density, *bound.gradients], math.prod(shape), options)
+    results = computation.at(points.reshape(math.prod(shape), -1))
     value, *slopes = (result.reshape((*shape, *result.shape[1:])) for result in results)
     return value, dict(zip(bound.parameters, slopes, strict=True))
 

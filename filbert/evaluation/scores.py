@@ -20,8 +20,9 @@ from filbert.evaluation.fits import fit_each
 from filbert.evaluation.pointwise import score_elements
 from filbert.evaluation.units import Units
 from filbert.evaluation.watch import Report, Watch
+from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel
-from filbert.models.model import ModelSource, as_model
+from filbert.models.model import ModelSource
 from filbert.sampler.diagnosis import summary
 from filbert.sampler.summaries import summarise
 from filbert.sampler.trace import RECORDED_SETTINGS
@@ -44,7 +45,7 @@ def loo(
 
     It takes `var_names`, `joint`, `refit`, `max_refits`, `seed`, `device` and `progress`.
     """
-    settings, fit = LooOptions.of(options), Fit(as_model(model), trace)
+    settings, fit = LooOptions.of(options), Fit(model, trace)
     units, draws = Units(fit.bound, fit.outcomes(settings.var_names, "LOO"), settings.joint), len(fit.points)
     if draws < MIN_DRAWS:
         raise TraceError(f"LOO needs at least {MIN_DRAWS} draws, and the trace has {draws}.")
@@ -82,7 +83,7 @@ def kfold(
 
     It takes `k`, `by`, `folds`, `var_names`, `joint`, `seed`, `device` and `progress`.
     """
-    settings, fit = KFoldOptions.of(options), Fit(as_model(model), trace)
+    settings, fit = KFoldOptions.of(options), Fit(model, trace)
     units = Units(fit.bound, fit.outcomes(settings.var_names, "K-fold"), settings.joint)
     folds, elpd = units.folds(settings), np.empty(units.count)
     order = np.argsort(folds, kind="stable")
@@ -136,15 +137,27 @@ def _scores(
     )
 
 
+def _sampling(fit: Fit, settings: ScoreOptions) -> Settings:
+    """Those of the trace. If `init` chose its mode, each chain starts where it ended, unless that is on a bound."""
+    attributes, parameters = fit.trace["posterior"].attrs, fit.bound.parameters
+    names = *RECORDED_SETTINGS, "seed", *(["tune"] if attributes.get("has_given_tune") else [])
+    recorded = {name: np.asarray(attributes[name]).item() for name in names if name in attributes}
+    if attributes.get("has_given_init"):
+        ends, values = fit.points.reshape(*fit.shape, -1)[:, -1], [item.value for item in parameters.values()]
+        frees = (free for end in ends for free in values_at([item.free for item in parameters.values()], end))
+        if all(np.isfinite(free).all() for free in frees):
+            recorded |= {
+                "chains": len(ends),
+                "init": [dict(zip(parameters, values_at(values, end), strict=True)) for end in ends],
+            }
+    return Settings.of({"seed": 0} | recorded | settings.model_dump(include={"device", "seed"}, exclude_none=True))
+
+
 def _refit(
     fit: Fit, units: Units, folds: Sequence[NDArray[Any]] | NDArray[Any], settings: ScoreOptions, watch: Watch
 ) -> list[NDArray[Any]]:
     """For each fold, which lists units in order, their log predictive densities under a fit that drops their terms."""
-    attributes, whole = fit.trace["posterior"].attrs, fit.unconstrained
-    recorded = {
-        name: np.asarray(attributes[name]).item() for name in (*RECORDED_SETTINGS, "seed") if name in attributes
-    }
-    sampling = Settings.of({"seed": 0} | recorded | settings.model_dump(include={"device", "seed"}, exclude_none=True))
+    whole, sampling = fit.unconstrained, _sampling(fit, settings)
 
     def mask(fold: NDArray[Any]) -> NDArray[Any]:
         return np.bincount(fold, minlength=units.count) > 0

@@ -24,11 +24,12 @@ from filbert.core.evaluation import BatchOptions
 from filbert.core.files import replacing
 from filbert.core.trace_io import write_trace
 from filbert.core.version import __version__
+from filbert.evaluation.arguments import chosen_seed
 from filbert.evaluation.chunks import SCHEMA, Results
 from filbert.evaluation.items import Items
-from filbert.evaluation.prediction import chosen_seed
 from filbert.models.data.dimensions import Dimensions
 from filbert.models.syntax import Name
+from filbert.sampler.summaries import COLUMNS
 
 # These change no result that is already there.
 FREE_OPTIONS = {"progress", "deadline", "format", "output", "scheduler", "seed"}
@@ -39,10 +40,16 @@ class MemoryStore:
 
     def __init__(self, items: Items, options: BatchOptions) -> None:
         self.is_numbered, self.options, self.seed = items.is_numbered, options, chosen_seed(options.seed)
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, Record] = {}  # of the items that this run has come to
+        self._earlier: dict[str, Record] = {}
         self._plans: dict[str, Mapping[str, str]] = {}
         self._tables: list[pa.Table] = [SCHEMA.empty_table()]
         self._traces: dict[str, Any] = {}
+
+    @property
+    def others(self) -> list[str]:
+        """The items of earlier runs that this one has not come to."""
+        return [label for label in self._earlier if label not in self.records]
 
     def plan(self, source: str, proposed: Mapping[str, str]) -> Mapping[str, str]:
         """The first that was proposed for a model's text."""
@@ -67,6 +74,7 @@ class MemoryStore:
 class FolderStore(MemoryStore):
     def __init__(self, items: Items, options: BatchOptions, folder: Path) -> None:
         super().__init__(items, options)
+        self._restored: list[Record] = []  # that no part yet says are good again
         self.folder, self._summary = folder, folder / f"summary.{options.format}"
         given = options.model_dump(exclude=FREE_OPTIONS) | {"model": items.model and items.model.source}
         settings = json.loads(json.dumps(given, default=_plain))
@@ -75,6 +83,7 @@ class FolderStore(MemoryStore):
             "is_numbered": self.is_numbered,
             "seed": self.seed,
             "settings": settings,
+            "columns": COLUMNS,
             "plans": {},
         }
         with self._writing():
@@ -85,7 +94,8 @@ class FolderStore(MemoryStore):
             folder.mkdir(parents=True, exist_ok=True)
             self._write_manifest()
             (folder / PARTS).mkdir(exist_ok=True)
-            self._count = max((int(record["part"].partition("-")[0]) for record in self.records.values()), default=0)
+            numbers = (path.name.partition("-")[0] for path in (folder / PARTS).glob("*.parquet"))
+            self._count = max(map(int, filter(str.isdecimal, numbers)), default=0)
             if options.format == "csv":
                 self._export_summary()
 
@@ -103,7 +113,7 @@ class FolderStore(MemoryStore):
                 "Run that batch to resume it, or choose another `output`."
             )
         self._manifest, self.seed, self._plans = old, old["seed"], old["plans"]
-        self.records = batches.read_records(self.folder)
+        self._earlier = batches.read_records(self.folder)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -124,37 +134,49 @@ class FolderStore(MemoryStore):
 
     def has(self, record: Record, dimensions: Dimensions) -> bool:
         """An item that failed is tried again, and one that ran out of time if it now has more."""
-        record |= {"digest": _digest(dimensions), "deadline": self.options.deadline}
-        old = self.records.get(record["item"], {})
-        if old.get("digest") != record["digest"]:
-            return False
-        return bool(
+        record |= {"digest": _digest(dimensions, self.options.keep_traces), "deadline": self.options.deadline}
+        old = self._earlier.get(record["item"], {})
+        if (success := old.get("success")) and success["digest"] == record["digest"]:
+            self._restored.append(old := success)
+        if old.get("digest") == record["digest"] and (
             old["status"] == SUCCEEDED
             or (old["status"] == TIMED_OUT and (self.options.deadline or np.inf) <= old["deadline"])
-        )
+        ):
+            self.records[record["item"]] = old | {"position": record["position"]}
+        return record["item"] in self.records
 
     def add(self, results: Results) -> None:
-        self._count += 1
-        name = f"{self._count:08}-{uuid.uuid4().hex[:8]}.parquet"
+        """A failure remembers the success that it hides, so that one run on the wrong data costs no work."""
+        for record in (record for record in results.records if record["status"] != SUCCEEDED):
+            old = self._earlier.get(record["item"], {})
+            record["success"] = old if old.get("status") == SUCCEEDED else old.get("success")
         with self._writing():
             for label, trace in results.traces.items():
                 (self.folder / TRACES).mkdir(exist_ok=True)
                 write_trace(trace, batches.trace_path(self.folder, label))
-            with _durably(self.folder / PARTS / name) as file:
-                pq.write_table(results.table.replace_schema_metadata({"items": json.dumps(results.records)}), file)
+            name = self._write_part(results)
             self.records |= {record["item"]: record | {"part": name} for record in results.records}
             if self.options.format == "csv":
                 with self._summary.open("ab") as file:
                     write_csv(typed(results.table, self.is_numbered), file, has_header=False)
 
+    def _write_part(self, results: Results) -> str:
+        self._count += 1
+        name = f"{self._count:08}-{uuid.uuid4().hex[:8]}.parquet"
+        with _durably(self.folder / PARTS / name) as file:
+            pq.write_table(results.table.replace_schema_metadata({"items": json.dumps(results.records)}), file)
+        return name
+
     def close(self) -> None:
         with self._writing():
+            if self._restored:
+                self._write_part(Results(self._restored))
             self._export_summary()
-            statuses = batches.status_table(self.records.values())
+            statuses = batches.status_table((self._earlier | self.records).values())
             self._export(self.folder / f"items.{self.options.format}", STATUS_SCHEMA, [statuses])
 
     def _export_summary(self) -> None:
-        self._export(self._summary, SCHEMA, batches.read_tables(self.folder, self.records))
+        self._export(self._summary, SCHEMA, batches.read_tables(self.folder, self._earlier | self.records))
 
     def _export(self, path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
         empty, tables = typed(schema.empty_table(), self.is_numbered), (typed(part, self.is_numbered) for part in parts)
@@ -195,17 +217,18 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _digest(dimensions: Dimensions) -> str:
+def _digest(dimensions: Dimensions, keeps_trace: bool) -> str:
     """Of an item's model and data."""
     model = dimensions.model
     digest = hashlib.blake2b(model.source.encode(), digest_size=12)
     arrays = [dimensions.column(name).values for name in model.data]
-    # The labels of a parameter name its rows. Those of the data's rows may change, and no result does.
-    names = {
-        item.name for parameter in model.parameters.values() for item in parameter.dimensions if isinstance(item, Name)
-    }
-    found = (dimensions.find(name) for name in sorted(names))
-    arrays += [item.index.to_numpy() for item in found if item and item.index is not None]
+    # An item's rows get other numbers when its table grows. They count only where a result may show or use them.
+    reads_all = keeps_trace or model.has_text or len(model.stored) > len(model.parameters)
+    shown = {item.name for each in model.parameters.values() for item in each.dimensions if isinstance(item, Name)}
+    for name in sorted(model.dimension_names):
+        found = dimensions.find(name)
+        if found and found.index is not None and (reads_all or name in shown or found.labels is not None):
+            arrays.append(found.index.to_numpy())
     for array in arrays:
         digest.update(f"{array.shape}{array.dtype.str}".encode())
         digest.update(repr(array.tolist()).encode() if array.dtype.kind == "O" else array.tobytes())

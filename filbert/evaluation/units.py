@@ -111,7 +111,9 @@ class Units:
             raise SettingsError("K-fold needs two or more folds, and a fold for every row.")
         if options.folds is not None:
             return codes
-        return np.asarray(np.random.default_rng(options.seed or 0).permutation(len(distinct))[codes] % options.k)
+        return np.asarray(
+            np.random.default_rng(options.seed or 0).permutation(len(distinct))[codes] % min(options.k, len(distinct))
+        )
 
     def _groups(self, block: Block, options: KFoldOptions) -> NDArray[Any]:
         shape, values = block.shape, np.arange(block.present.size).reshape(block.present.shape)

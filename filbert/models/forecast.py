@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ from filbert.models.model import Model, Parameter
 from filbert.models.simulation import Lenient, Simulation, is_valid
 
 REDUCTIONS = frozenset({"sum", "mean", "var", "sd", "prod", "all", "any", "sum_by", "max", "min", "logsumexp"})
+STATISTICS = frozenset({"mean", "var", "sd"})
 
 type Changes = Mapping[Axis, Change]
 # An expression after the calls that it is evaluated in, since a function's body has a value for each call.
@@ -30,7 +32,7 @@ type Site = tuple[syntax.Expression, ...]
 
 @dataclass(frozen=True)
 class Reduction:
-    """Of data, as it was fitted."""
+    """As it was fitted."""
 
     value: Node
     axes: frozenset[Axis]  # of its operands
@@ -48,24 +50,37 @@ class _Located(Evaluator):
 
 
 class Recorder(_Located):
-    """Notes every reduction of data: a function such as `mean`, a product with `@`, or a single element."""
+    """Notes every reduction of data: a function such as `mean`, a product with `@`, or a single element.
+
+    So it does with a mean or a spread that has parameters in it, if a `~` reads it, as in `eta - mean(eta)`.
+    """
 
     def __init__(self, model: Model, dimensions: Dimensions) -> None:
         super().__init__(model, dimensions)
         self.reductions: dict[Site, Reduction] = {}
         self._operand_axes: list[set[Axis]] = [set()]
+        laws = [step.distribution for step in model.steps if isinstance(step, Parameter | syntax.Tilde)]
+        names = {name for law in laws for name in model.reached_from(law)}
+        roots = [*laws, *(item.value for name, item in model.definitions.items() if name in names)]
+        self._modelled = {item for root in roots for item in root.walk()}
 
     def node(self, expression: syntax.Expression) -> Node:
         self._operand_axes.append(set())
         node = super().node(expression)
         axes = frozenset(self._operand_axes.pop())
         self._operand_axes[-1].update(node.shape)
-        is_function = getattr(expression, "function", None) in REDUCTIONS - self.model.functions.keys()
+        function = getattr(expression, "function", None)
+        is_function = function in REDUCTIONS - self.model.functions.keys()
         is_element = isinstance(expression, syntax.Index) and not node.shape
         if node.is_known and (is_function or is_element or getattr(expression, "operator", None) == "@"):
             has_column = any(self.model.data[name].dimensions for name in self.columns_in(expression))
             self.reductions[*self.site, expression] = Reduction(
                 node, axes, is_function and has_column and not node.shape
+            )
+        elif is_function and function in STATISTICS and (*self.site, expression)[0] in self._modelled:
+            inputs = (item for item in in_order([node]) if item.kind is Kind.INPUT)
+            self.reductions[*self.site, expression] = Reduction(
+                node, axes.difference(*(item.shape for item in inputs)), False
             )
         return node
 
@@ -80,6 +95,13 @@ class _Replayer(_Located, Lenient):
 
     def node(self, expression: syntax.Expression) -> Node:
         kept = self.reductions.get((*self.site, expression))
+        if (
+            kept
+            and isinstance(expression, syntax.Index)
+            and all(isinstance(item, syntax.Text) for item in expression.items)
+        ):
+            with suppress(ModelError):  # a label names the same thing in the new data, if that has it
+                return super().node(expression)
         if kept and (kept.is_statistic or (self.replaced & kept.axes and self.replaced.isdisjoint(kept.value.shape))):
             value, is_unseen = _carried(kept.value, self.changes)
             return where(is_unseen, super().node(expression), value) if is_unseen else value

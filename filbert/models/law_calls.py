@@ -17,6 +17,7 @@ from filbert.models.composites import COMPOSITES, Censored, Hurdle, entry
 from filbert.models.distributions.base import Domain
 from filbert.models.distributions.discrete import Categories, OrderedLogistic
 from filbert.models.law import Argument, Law, Plain, Truncated, guarded
+from filbert.models.selection import Picker
 from filbert.models.shapes import common_shape, describe_shape
 from filbert.models.syntax import Expression
 
@@ -148,10 +149,10 @@ def is_over_categories(law: Law) -> bool:
     return isinstance(inner := _innermost(law), Plain) and issubclass(inner.family, Categories)
 
 
-def categories(evaluator: Evaluator, left: syntax.Expression, law: Law) -> Node | None:
+def categories(evaluator: Evaluator, left: syntax.Expression, law: Law, picker: Picker | None = None) -> Node | None:
     """The positions of a column of labels, if it is the outcome of a distribution over categories."""
     law = _innermost(law)
-    if not isinstance(law, Plain) or not is_over_categories(law) or not (picker := evaluator.picker(left)):
+    if not isinstance(law, Plain) or not is_over_categories(law) or not (picker := picker or evaluator.picker(left)):
         return None
     dimension, entries = evaluator.dimensions.get(str(picker.axis.name)), list(law.arguments.values())[-1].node
     if law.family is OrderedLogistic:

@@ -76,6 +76,12 @@ class Model:
         """The parameters, and what `:=` defines."""
         return [*self.parameters, *(name for name, item in self.definitions.items() if item.stored)]
 
+    @functools.cached_property
+    def has_text(self) -> bool:
+        """Whether an expression has text in it, by which it may select a label."""
+        roots = (root for step in self.steps for root in vars(step).values() if isinstance(root, Expression))
+        return any(isinstance(item, syntax.Text) for root in roots for item in root.walk())
+
     def __repr__(self) -> str:
         return f"Model({self.source!r})"
 

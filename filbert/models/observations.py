@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from filbert.core.errors import DataError
 from filbert.graph.elementwise import where
-from filbert.graph.node import Axis, Node, data
+from filbert.graph.node import Axis, Node, data, index_data
 from filbert.graph.structure import broadcast, broadcast_to, move, positions_of, total
 from filbert.models import syntax
 from filbert.models.composites import Censored
+from filbert.models.data.dimensions import indexed_dimension
 from filbert.models.expressions import Evaluator
 from filbert.models.functions import ELEMENTWISE
 from filbert.models.law import Law, Requirement, guarded
-from filbert.models.law_calls import categories, fitted, read_statement
+from filbert.models.law_calls import categories, fitted, is_over_categories, read_statement
+from filbert.models.selection import Picker
 from filbert.models.shapes import common_shape, describe_shape
 
 
@@ -81,6 +82,8 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = N
     left, present = statement.left, None
     if edit and edit.values is not None and isinstance(left, syntax.Name) and left.name in evaluator.dimensions.absent:
         value = data(edit.values, evaluator.dimensions.shape(evaluator.model.data[left.name].dimensions))
+    elif gaps := _labels_with_gaps(evaluator, left, law):
+        value, present = gaps
     elif (value := categories(evaluator, left, law)) is None:
         value, present = _outcome(evaluator, left, may_miss=not law.support.rank)
     law, batch = fitted(law, value.shape), law.batch(value.shape)
@@ -124,6 +127,19 @@ def _only_where(counts: Node | None, requirement: Requirement) -> Requirement:
     )
 
 
+def _labels_with_gaps(evaluator: Evaluator, left: syntax.Expression, law: Law) -> tuple[Node, Node] | None:
+    """Like `_outcome`, for a column of categories of which some are missing."""
+    model, dimensions = evaluator.model, evaluator.dimensions
+    declared = model.data.get(left.name) if isinstance(left, syntax.Name) and is_over_categories(law) else None
+    if declared is None or not (target := indexed_dimension(model, declared)):
+        return None
+    if not (is_missing := np.asarray(pd.isna(dimensions.column(declared.name).values))).any():
+        return None
+    positions = index_data(dimensions.positions(declared.name, may_miss=True), dimensions.shape(declared.dimensions))
+    value = categories(evaluator, left, law, Picker(declared.name, dimensions.get(target).axis, positions, False))
+    return (value, data(~is_missing, value.shape)) if value else None
+
+
 def _outcome(evaluator: Evaluator, left: syntax.Expression, may_miss: bool) -> tuple[Node, Node | None]:
     """The outcomes, with a stand-in for each that is missing, and if any is, a node that is 1 for the others.
 
@@ -142,10 +158,7 @@ def _outcome(evaluator: Evaluator, left: syntax.Expression, may_miss: bool) -> t
     for name in {item.name: None for item in left.names() if item.name in model.data and is_elementwise and may_miss}:
         column, shape = dimensions.column(name), dimensions.shape(model.data[name].dimensions)
         if (is_missing := np.asarray(pd.isna(column.values))).any():
-            if is_missing.all():
-                raise DataError(f"`{name}` is missing in every row.")
-            filled = np.where(is_missing, column.values.flat[np.argmin(is_missing)], column.values)
-            stand_ins[name] = data(replace(column, values=filled).numbers(), shape)
+            stand_ins[name] = data(column.filled().numbers(), shape)
             masks.append(data(~is_missing, shape))
     with evaluator.scope(stand_ins):
         value = evaluator.node(left)

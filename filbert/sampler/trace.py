@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,11 @@ from filbert.cpu.launch import thread_pool
 from filbert.graph.compile import evaluate
 from filbert.graph.node import Kind, Node, Shape, in_order
 from filbert.models.binding import BoundModel
-from filbert.models.data.dimensions import Dimensions, indexed_dimension
-from filbert.models.model import Model
+from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
+from filbert.models.data.extension import picked_dimensions
+from filbert.models.model import Model, Parameter
 from filbert.models.observations import Observation
-from filbert.models.syntax import Name, suggestion
+from filbert.models.syntax import Data, Name, suggestion
 from filbert.sampler.chain import STATISTICS
 from filbert.sampler.plan import Plan
 from filbert.sampler.run import Run
@@ -119,17 +121,30 @@ def data_groups(layout: Layout, attributes: Mapping[str, Any]) -> dict[str, xr.D
         ):
             continue
         shape, values = dimensions.shape(data.dimensions), _stored_column(dimensions, name)
-        if name not in observations:
+        if name in label_columns(model) and (is_missing := pd.isna(dimensions.column(name).values)).any():
+            # No file type has a label that means missing, so these are positions among the labels.
+            constant[layout.free(name + WITH_MISSING)] = (
+                shape,
+                np.where(is_missing, np.nan, dimensions.positions(name, may_miss=True)),
+            )
+        elif name not in observations:
             constant[layout.free(f"{name}_label") if name in model.dimension_names else name] = shape, values
-        elif (kept := observations[name].kept) is None:
-            observed[name] = shape, values
-        else:
-            observed[name] = observations[name].value.shape, values.ravel()[kept]
+        elif observations[name].kept is not None:
             constant[layout.free(name + WITH_MISSING)] = shape, values
+        if item := observations.get(name):
+            observed[name] = (shape, values) if item.kept is None else (item.value.shape, values.ravel()[item.kept])
     for name, item in observations.items():
         observed.setdefault(name, (item.value.shape, np.array(item.value.value)))
     groups = {"observed_data": observed, "constant_data": constant}
-    return {name: layout.dataset(arrays, attributes) for name, arrays in groups.items() if arrays}
+    datasets = {name: layout.dataset(arrays, attributes) for name, arrays in groups.items() if arrays}
+    # No array lies along the categories of an outcome, and their order would otherwise be lost.
+    declarations: list[Data | Parameter] = [*model.data.values(), *model.parameters.values()]
+    along = {item.name for each in declarations for item in each.dimensions if isinstance(item, Name)}
+    for name in sorted(picked_dimensions(model) - along):
+        if datasets and (found := dimensions.find(name)):
+            labels = np.arange(found.axis.length) if found.coordinates is None else found.coordinates.to_numpy()
+            datasets[[*datasets][-1]].coords[layout.spellings(name)[0]] = labels
+    return datasets
 
 
 def _stored_column(dimensions: Dimensions, name: str) -> NDArray[Any]:
@@ -137,12 +152,13 @@ def _stored_column(dimensions: Dimensions, name: str) -> NDArray[Any]:
     target = indexed_dimension(model, data)
     labels = dimensions.get(target).labels if target and data.base is None else None
     if labels is not None:
-        return labels.to_numpy()[dimensions.positions(name), ...]
-    values = dimensions.column(name).values
+        return labels.to_numpy()[dimensions.positions(name, may_miss=True), ...]
+    values = (column := dimensions.column(name)).values
+    if values.dtype.kind == "O" and name in model.text_names:
+        return values.astype(str)
     if values.dtype.kind == "O":
-        return (
-            values.astype(str) if name in model.text_names else np.where(pd.isna(values), np.nan, values).astype(float)
-        )
+        filled = replace(column, values=np.where(is_missing := pd.isna(values), 0, values))
+        return np.where(is_missing, np.nan, filled.numbers(may_be_infinite=True))
     # An array that is too large to copy becomes a view that cannot change it.
     return values.copy() if values.nbytes <= MAX_COPIED_BYTES else np.broadcast_to(values, values.shape)
 
@@ -230,6 +246,8 @@ def _attributes(settings: Settings, run: Run) -> dict[str, Any]:
         "plan_reason": run.plan.reason,
         **{name: value for name in RECORDED_SETTINGS if (value := getattr(settings, name)) is not None},
         "tune": run.tune,
+        "has_given_tune": int(settings.tune is not None),
+        "has_given_init": int(bool(settings.init)),
         **run.facts,
         "interrupted": int(run.was_interrupted),
         "divergences": run.divergences,

@@ -214,7 +214,7 @@ def fed(graph):
     return (
         graph.signature,
         [axis.length for axis in graph.axes],
-        [np.asarray(node.value).tolist() for node in graph.nodes],
+        [np.asarray(node.value).tolist() for node in graph.fed],
     )
 
 
@@ -261,3 +261,84 @@ def test_data_that_changes_the_graph_is_bound_in_full(statement, other):
         assert fed(binder.bind(dimensions).model.density_graph) == fed(
             Binder(model, settings).bind(dimensions).model.density_graph
         )
+
+
+def test_a_size_that_comes_from_data_is_each_items_own():
+    results = run("data n; dim k = n; a[k] ~ Normal(0, 1)", [{"n": 2}, {"n": 4}, {"n": 4}])
+    assert [len(item.summary) for item in results.values()] == [2, 4, 4]
+
+
+def test_the_items_are_those_that_have_observations():
+    facts, rows = pd.DataFrame({"sku": ["a", "c"], "m": [1, 2]}), pd.DataFrame({"sku": list("aab"), "y": [1, 2, 3]})
+    results = run("data y[row], m; mu ~ Normal(m, 1); y ~ Normal(mu, 1)", [facts, rows], by="sku")
+    assert {label: item.status for label, item in results.items()} == {"a": "succeeded", "b": "failed"}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[1.0, 2.0], pd.to_datetime(["2024-01-01", "2024-01-02"]), np.array([1, 2**63 + 1], np.uint64), [False, True]],
+)
+def test_an_item_is_found_by_the_value_in_its_column(labels):
+    table = pd.DataFrame({"sku": labels, "y": [0, 20]})
+    for results in run(MEAN, table, by="sku"), run(MEAN, table.groupby("sku")):
+        for values in table["sku"], table["sku"].to_numpy():
+            assert [round(results[label].summary.loc["mu", "mean"]) for label in values] == [0, 10]
+
+
+def test_a_model_with_nothing_to_sample_fails_alone():
+    results = run(["", MEAN], {"y": [1]})
+    assert "no parameter" in results[0].error
+    assert results[1].status == "succeeded"
+
+
+def test_a_resumed_batch_gives_the_items_that_it_was_given(tmp_path):
+    data = dict(zip("abc", datasets(3), strict=True))
+    run(MEAN, {label: data[label] for label in "bc"}, output=tmp_path)
+    assert list(run(MEAN, data, output=tmp_path)) == list("abc")
+    with pytest.warns(filbert.SamplingWarning, match="also has 2 items"):
+        assert set(run(MEAN, {"b": data["b"]}, output=tmp_path).table["item"]) == {"b"}
+    assert set(pd.read_parquet(tmp_path / "summary.parquet")["item"]) == set(Batch.open(tmp_path)) == set("abc")
+
+
+@pytest.mark.parametrize("statement", ['m ~ Normal(p["a"], 1)', "m ~ Normal(0, 1); each := m + p"])
+def test_resuming_refits_an_item_whose_labels_changed(statement, tmp_path):
+    for labels in "ab", "ba":
+        model, data = f"data p[k]; {statement}", [{"p": pd.Series([0, 10], list(labels))}]
+        assert run(model, data, output=tmp_path).table.equals(run(model, data).table)
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_runs_on_the_wrong_data_cost_no_finished_work(format, tmp_path, fitted):
+    data, options = datasets(2), {"output": tmp_path, "format": format, "keep_traces": True}
+    first = run(MEAN, data, **options)
+    for _ in range(2):
+        assert run(MEAN, [{"z": [1]}] * 2, **options).table.empty
+    assert run(MEAN, data, **options).table.equals(first.table)
+    assert Batch.open(tmp_path).table.equals(first.table)
+    assert Batch.open(tmp_path)[1].trace["observed_data"]["y"].size == 4
+    assert len(getattr(pd, f"read_{format}")(tmp_path / f"summary.{format}")) == 4
+    assert fitted == ["0", "1"]
+
+
+def test_an_empty_folder_has_all_columns(tmp_path):
+    assert run(MEAN, [], output=tmp_path).table.equals(Batch.open(tmp_path).table)
+
+
+def test_a_shape_is_bound_once_for_all_chunks(monkeypatch):
+    recorded, record = [], Binder._record
+    monkeypatch.setattr(Binder, "_record", lambda *arguments: recorded.append(1) or record(*arguments))
+    monkeypatch.setattr("filbert.evaluation.batch.MAX_TOGETHER", 3)
+    data = datasets(9)
+    kept = run(MEAN, data)
+    assert len(recorded) == 3
+    monkeypatch.setattr("filbert.evaluation.binder.MAX_SHAPES", 0)
+    assert run(MEAN, data).table.equals(kept.table)
+    assert len(recorded) == 12
+
+
+def test_labels_that_differ_only_in_case_are_items_once_they_are_listed(tmp_path):
+    (path := tmp_path / "all.csv").write_text("sku,y\na1,0\nA1,20\n")
+    with pytest.raises(filbert.DataError, match="list the labels"):
+        run(MEAN, path, by="sku")
+    results = run(MEAN, path, by="sku", coords={"sku": ["a1", "A1"]}, output=tmp_path / "out", keep_traces=True)
+    assert [results[label].trace["observed_data"]["y"].item() for label in ("a1", "A1")] == [0, 20]

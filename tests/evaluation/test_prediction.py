@@ -1,3 +1,4 @@
+import json
 import warnings
 
 import numpy as np
@@ -10,7 +11,7 @@ import filbert
 from filbert.core.trace_io import to_json, to_netcdf
 from filbert.evaluation.prediction import log_densities, log_likelihood, predict, sample_prior
 from scripts.simulate_gallery import GALLERY, TRUTH
-from tests.support.statistics import sample
+from tests.support.statistics import assert_mean, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 
@@ -106,7 +107,7 @@ def test_group_level_data_is_joined_with_what_was_fitted():
     assert (drawn["m"].to_numpy() - drawn["a"].sel(g=["r", "q"]).to_numpy())[0, 0] == pytest.approx([48, 1])
     assert_standard_normal(drawn["a"].sel(g="r") - 50 * trace["posterior"]["k"])
     assert predict(model, trace, {"g": ["q"]})["predictions"]["m"].shape == (2, 200, 1)
-    with pytest.raises(filbert.DataError, match="`u` is missing"):
+    with pytest.raises(filbert.DataError, match="no `u`, and the fit has none for the unseen g 'r'"):
         predict(model, trace, {"g": ["r"]})
 
 
@@ -249,3 +250,72 @@ def test_the_log_density_at_many_points_is_that_at_each(houses, device):
     assert log_densities(GROUPS, HOUSES, grid, unconstrained=True)[1]["alpha"].shape == (4, 3)
     with pytest.raises(filbert.SettingsError, match="numbers of points"):
         log_densities(GROUPS, HOUSES, grid | {"tau": [1, 2]})
+
+
+@pytest.mark.parametrize("stored", [to_netcdf, to_json])
+@pytest.mark.parametrize(
+    "statement", ["p[3] ~ Dirichlet(1); y ~ Categorical(p)", "t ~ Normal(0, 9); y ~ OrderedLogistic(t, [-1, 1])"]
+)
+def test_categories_keep_their_order_though_no_parameter_lies_along_them(statement, stored):
+    model, answers = f"data y[row] in level; {statement}", pd.Categorical(["low"] * 50, ["low", "mid", "high"])
+    trace = filbert.read_trace(stored(quick(model, {"y": answers})))
+    assert (predict(model, trace, seed=1)["posterior_predictive"]["y"] == "low").mean() > 0.9
+
+
+@pytest.mark.parametrize("centred", ["effect - mean(effect)", "centre(effect)"])
+def test_a_mean_with_parameters_in_it_keeps_its_fitted_value_where_the_outcome_reads_it(centred):
+    model = f"""
+    data y[row], x[row]
+    def centre(v) = v - mean(v)
+    b ~ Normal(0, 1)
+    effect = b * x; level := {centred}; average := mean(effect)
+    y ~ Normal(level, 1)
+    """
+    trace = quick(model, HOUSES)
+    drawn, b = (
+        predict(model, trace, {"x": [10]}, var_names=["level", "average"])["predictions"],
+        trace["posterior"]["b"],
+    )
+    assert drawn["level"][..., 0].to_numpy() == pytest.approx(6 * b.to_numpy())
+    assert drawn["average"].to_numpy() == pytest.approx(10 * b.to_numpy())
+
+
+def test_a_value_that_is_selected_by_label_is_the_new_one_if_there_is_one():
+    model = 'data x[day], y[day]; b ~ Normal(0, 1); gap := x - x["mon"]; y ~ Normal(b * gap, 1)'
+    trace = quick(model, pd.DataFrame({"x": [1, 2], "y": [0, 0]}, ["mon", "tue"]))
+    for days, expected in (["mon", "wed"], [0, 2]), (["wed", "thu"], [4, 6]), (None, [4, 6]):
+        drawn = predict(model, trace, pd.DataFrame({"x": [5, 7]}, days))["predictions"]
+        assert drawn["gap"][0, 0].to_numpy().tolist() == expected
+
+
+def test_new_data_that_cannot_serve_is_refused_with_its_cause(houses):
+    with pytest.raises(filbert.DataError, match="not a number"):
+        predict(GROUPS, houses, {"county": ["a"], "x": [1], "y": [{}]})
+    with pytest.raises(filbert.SettingsError, match="no points"):
+        log_densities("m ~ Normal(0, 1)", None, {"m": []})
+
+
+@pytest.mark.parametrize("form", ["frame", "categorical", "csv", "json"])
+@pytest.mark.parametrize(("a", "b", "base"), [("no", "yes", ""), (3, 7, ""), (1, 2, "from 1")])
+def test_a_missing_category_drops_out_like_any_outcome(a, b, base, form, tmp_path):
+    model = f"data y[row] in kind {base}, x[row]; p[kind] ~ Dirichlet(1 + mean(x)); y ~ Categorical(p)"
+    table = pd.DataFrame({"x": 0, "y": pd.Series([None, b, a, None, b, b], dtype=object)})
+    table.to_csv(tmp_path / "y.csv", index=False)
+    (tmp_path / "y.json").write_text(json.dumps(table.to_dict("list")))
+    data = {"frame": table, "categorical": table.astype({"y": "category"})}.get(form, tmp_path / f"y.{form}")
+    trace = filbert.read_trace(to_netcdf(quick(model, data)))
+    assert_mean(trace["posterior"]["p"][..., 1], 4 / 6)
+    assert trace["observed_data"]["y"].to_series().to_dict() == {1: b, 2: a, 4: b, 5: b}
+    expected = np.log(trace["posterior"]["p"].to_numpy()[..., [1, 0, 1, 1]])
+    assert log_likelihood(model, trace)["log_likelihood"]["y"].to_numpy() == pytest.approx(expected)
+    assert predict(model, trace)["posterior_predictive"]["row"].to_numpy().tolist() == [1, 2, 4, 5]
+    assert filbert.kfold(model, trace, k=2, progress=False).n_data_points == 4
+    for new in table[:2], table[:1]:
+        assert set(np.unique(predict(model, trace, new)["predictions"]["y"])) == {a, b}
+
+
+def test_a_missing_category_is_an_error_where_it_selects():
+    model = "data y[row] in kind, z[row]; p[kind] ~ Dirichlet(1); y ~ Categorical(p); z ~ Normal(p[y], 1)"
+    for y, words in (["a", None, "b"], "`y` is missing in row 1"), ([None] * 3, "`y` is missing in every row"):
+        with pytest.raises(filbert.DataError, match=words):
+            quick(model, {"y": y, "z": [1, 2, 3]}, coords={"kind": ["a", "b"]})

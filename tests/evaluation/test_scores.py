@@ -213,3 +213,10 @@ def test_bad_requests_are_refused():
     (cancelled := threading.Event()).set()
     with pytest.raises(filbert.SamplingError, match="cancelled"):
         loo(MEAN, trace, cancelled=cancelled)
+
+
+def test_refits_stay_in_the_mode_that_init_chose():
+    # A mode at -10 traps a chain that starts near 0, and predicts far worse than the one at 10.
+    model = "data y[row]; m ~ Normal(0, 20); y ~ Normal(where(m > 5, m, 30 + (m + 10) ** 2), 1)"
+    trace = sample(model, {"y": [10.0] * 6}, init={"m": 10}, chains=2, draws=200, tune=50)
+    assert filbert.kfold(model, trace, k=10**30, progress=False).elpd == pytest.approx(-6.06, abs=0.2)

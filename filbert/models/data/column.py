@@ -110,6 +110,14 @@ class Column:
                 f"`{self.name}` is missing{self.where(int(np.argmax(missing)))}{more}. Drop or fill such rows."
             )
 
+    def filled(self) -> Column:
+        """With a stand-in for each value that is missing: the first that is not."""
+        if not (is_missing := np.asarray(pd.isna(self.values))).any():
+            return self
+        if is_missing.all():
+            raise DataError(f"`{self.name}` is missing in every row.")
+        return replace(self, values=np.where(is_missing, self.values.flat[np.argmin(is_missing)], self.values))
+
     def numbers(self, may_be_infinite: bool = False) -> NDArray[Any]:
         values = self.values
         if values.dtype.kind not in "biuf":
@@ -169,6 +177,11 @@ def as_labels(values: Any) -> pd.Index[Any]:
         return labels.astype(np.int64)
     is_plain = _is_numeric(labels) or (isinstance(labels.dtype, pd.StringDtype) and not labels.hasnans)
     return labels if is_plain else labels.map(_text)
+
+
+def labels_at(labels: Any, codes: NDArray[Any]) -> NDArray[Any]:
+    """A code of -1 gives None."""
+    return np.asarray((np.append(labels.to_numpy(object), [None]) if (codes < 0).any() else labels.to_numpy())[codes])
 
 
 @functools.lru_cache(256)

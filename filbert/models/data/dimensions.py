@@ -71,9 +71,17 @@ class Dimensions:
             raise self.absent[name]
         return self._columns[name]
 
-    def positions(self, name: str) -> NDArray[Any]:
-        """The elements of its dimension that a column picks, arranged like `column`."""
-        return self._picks(self.column(name))
+    def positions(self, name: str, may_miss: bool = False) -> NDArray[Any]:
+        """The elements of its dimension that a column picks, arranged like `column`. An outcome `may_miss` some, which
+        then have stand-ins.
+        """
+        column = self.column(name)
+        if not may_miss:
+            column.require_present()
+        return self._positions(column)
+
+    def _positions(self, column: Column) -> NDArray[Any]:
+        return self._picks(column.filled())
 
     def _factor(self, column: Column) -> tuple[NDArray[Any], pd.Index[Any]]:
         return column.factorize()
@@ -109,10 +117,16 @@ class Joined(Dimensions):
         self.inputs, self.declared = inputs, declared
         self._raw = {name: self._shaped(model.data[name], column) for name, column in inputs.columns.items()}
         self._pickers: dict[str, list[Data]] = {}
-        for name in self._raw:
-            if target := indexed_dimension(model, model.data[name]):
+        self._whole: dict[str, Column] = {}  # the pickers, with stand-ins for missing outcomes
+        for name, column in self._raw.items():
+            if not (target := indexed_dimension(model, model.data[name])):
+                continue
+            try:
+                self._whole[name] = column.filled() if name in model.outcomes.values() else column
                 self._pickers.setdefault(target, []).append(model.data[name])
-        self._factors = {name: self._raw[name].factorize() for name in label_columns(model) if name in self._raw}
+            except DataError as error:  # new data may leave its outcome blank
+                self.absent = {**self.absent, name: error}
+        self._factors = {name: self._whole[name].factorize() for name in label_columns(model) if name in self._whole}
 
     def find(self, name: str) -> Dimension | None:
         if name not in self.by_name and (dimension := self._labelled(name) or self._sized(name)):
@@ -124,10 +138,8 @@ class Joined(Dimensions):
             self._columns[name] = self._arranged(self._raw[name])
         return super().column(name)
 
-    def positions(self, name: str) -> NDArray[Any]:
-        if name in self.absent:
-            raise self.absent[name]
-        return self._arranged(replace(self._raw[name], values=self._raw_positions(name))).values
+    def _positions(self, column: Column) -> NDArray[Any]:
+        return self._arranged(replace(self._raw[column.name], values=self._raw_positions(column.name))).values
 
     def _factor(self, column: Column) -> tuple[NDArray[Any], pd.Index[Any]]:
         return self._factors[column.name]
@@ -217,7 +229,7 @@ class Joined(Dimensions):
         elif users:
             size, origin = users[0][0].values.shape[users[0][1]], f"`{users[0][0].name}`"
         elif pickers:
-            size = max(1, *(int(self._raw[data.name].numbers().max()) + 1 - (data.base or 0) for data in pickers))
+            size = max(1, *(int(self._whole[data.name].numbers().max()) + 1 - (data.base or 0) for data in pickers))
             origin = f"the positions in `{pickers[0].name}`"
         else:
             return None
@@ -232,7 +244,7 @@ class Joined(Dimensions):
     # Arranging
 
     def _raw_positions(self, name: str) -> NDArray[Any]:
-        return self._picks(self._raw[name])
+        return self._picks(self._whole[name])
 
     def _arranged(self, column: Column) -> Column:
         for axis, item in enumerate(self.model.data[column.name].dimensions):

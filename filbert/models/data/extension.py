@@ -85,6 +85,9 @@ def extended(fitted: Dimensions, new: Dimensions, rows: Collection[str]) -> tupl
         axes = _axes(data)
         if name in new.absent and replaced.intersection(axes):
             absent[name] = new.absent[name]
+        elif name in new.absent and (grown := [item for item in changes.values() if item.axis.name in axes]):
+            unseen = f"the unseen {grown[0].axis.name} {grown[0].unseen[0]!r}"
+            absent[name] = DataError(f"The new data has no `{name}`, and the fit has none for {unseen}.")
         elif name not in new.absent and not places.keys() & axes:
             columns[name] = new.column(name)
         else:

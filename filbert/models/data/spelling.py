@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from filbert.models.data.column import Column
+from filbert.models.data.column import Column, labels_at
 
 WORDS = {"true": "1", "false": "0"}
 MISSING = ["na", "n/a", "nan", "null", "#n/a"]
@@ -73,8 +73,7 @@ def read_not_finite(column: Column) -> Column:
 
 def read_labels(column: Column, are_declared: bool) -> Column:
     """Labels stay text, but become integers if nothing is lost."""
-    replace(column, values=np.where(column.values == "", None, column.values)).require_present()  # type: ignore[call-overload]
-    codes, distinct = pd.factorize(column.values)
+    codes, distinct = pd.factorize(np.where(column.values == "", None, column.values))  # type: ignore[call-overload]
     column.require_storable(codes, distinct)
     labels: Any = pd.Series(distinct, dtype=str).str.normalize("NFC")
     gist = labels.drop_duplicates().str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
@@ -87,7 +86,7 @@ def read_labels(column: Column, are_declared: bool) -> Column:
         )
     if labels.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         labels = labels.astype(np.int64)
-    return replace(column, values=labels.to_numpy()[codes])
+    return replace(column, values=labels_at(labels, codes))
 
 
 def read_dates(column: Column, listed: Collection[str]) -> Column:
@@ -105,4 +104,4 @@ def read_dates(column: Column, listed: Collection[str]) -> Column:
                 differs.to_numpy()[codes],
                 "where the day could come before the month or after it. Write dates as 2024-01-31.",
             )
-    return replace(column, values=readings[0].dt.strftime("%Y-%m-%d").to_numpy()[codes]) if readings else column
+    return replace(column, values=labels_at(readings[0].dt.strftime("%Y-%m-%d"), codes)) if readings else column
