@@ -77,12 +77,13 @@ def ode(
     (time, (now,)), (state, states) = variables = _variables(()), _variables(init.shape)
     rates = scalarise(_like_state(body(time, state), state), dict(variables))
     shape = (*times.shape, *init.shape)
-    if switches := [at for at in _switches(rates, now, states) if values[1] < at < values[0][-1]]:
+    if switches := [at for at in _switches(rates, now, states) if values[1] <= at <= values[0][-1]]:
         stops = np.union1d(values[0], switches)
         controls[0] = data(stops, (Axis(len(stops)),))
-        solution = odes.solve(rates, now, states, elements(init), controls, (*controls[0].shape, *init.shape))
+        whole = (*controls[0].shape, *init.shape)
+        solution = odes.solve(rates, now, states, elements(init), controls, whole, jump=True)
         return move(solution, positions_of(solution)[np.searchsorted(stops, values[0])], shape)
-    return odes.solve(rates, now, states, elements(init), controls, shape)
+    return odes.solve(rates, now, states, elements(init), controls, shape, jump=False)
 
 
 def _switches(rates: Sequence[Node], time: Node, states: Sequence[Node]) -> Iterator[float]:

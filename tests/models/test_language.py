@@ -7,6 +7,7 @@ import pytest
 
 import filbert
 from filbert import Model, ModelError
+from filbert.graph.compile import evaluate
 from filbert.models.binding import bind
 
 DATA = {"y": [1.0, 2.0, 3.0], "x": [0.0, 1.0, 2.0], "w": [1.0, 1.0, 1.0], "g": ["a", "b", "a"], "n": [10, 20, 10]}
@@ -166,3 +167,15 @@ def test_damaged_models_give_only_filberts_errors():
         except filbert.FilbertError:
             continue
     assert accepted > 50
+
+
+@pytest.mark.parametrize(("dosed", "start"), [("(t > a) & (t < b)", 0), ("(t >= a) & (t <= b)", 2000)])
+def test_an_ode_keeps_its_tolerance_across_a_switch(device, dosed, start):
+    text = f"""k ~ Flat(); a = {start}; b = a + 1.1
+    def rate(t, y) = where({dosed}, 5, 0) - k * y
+    target += ode(rate, 0, [a + 0.5, a + 3], start=a)[1]"""
+    bound, k = bind(Model(text), None), 0.7
+    value, gradient = evaluate([bound.log_density, *bound.gradients], np.array([[k]]), device)
+    early, late = np.exp(-1.9 * k), np.exp(-3 * k)
+    assert value[0] == pytest.approx(5 * (early - late) / k, abs=5e-6)
+    assert gradient[0] == pytest.approx(5 * ((3 * late - 1.9 * early) / k - (early - late) / k**2), abs=5e-6)

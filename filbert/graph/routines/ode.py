@@ -17,7 +17,7 @@ from filbert.graph.routines.formula import Formula, variable
 from filbert.graph.structure import move, total
 from filbert.kernel.frontend import kernel
 from filbert.kernel.language import Registers, clamp, real, select, sqrt, unrolled
-from filbert.shaders.elementary import NAN, exp, log
+from filbert.shaders.elementary import NAN, exp, format_of, log
 
 NODES = 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1.0, 1.0
 WEIGHTS = (
@@ -39,26 +39,32 @@ def _combine(weights: Sequence[float], slopes: Sequence[Sequence[Any]]) -> list[
     return [functools.reduce(operator.add, column) for column in zip(*terms, strict=True)]
 
 
+@kernel
+def _no_later(time: float, last: float) -> float:
+    return min(time, last)
+
+
 @dataclass(frozen=True)
 class Ode(Routine):
     """A row of the result has the `size` states, and then their derivatives in each of the operands `varied`.
 
     The formula takes the time, such a row, and the operands after the first row. If the steps run out, the rest of
-    the result is NaN.
+    the result is NaN. If the rates `jump`, they do so only at the times, where each span takes its own side.
     """
 
     rates: Formula
     size: int
     varied: tuple[int, ...]
+    jump: bool
 
     def attempt(
-        self, time: Any, step: Any, state: list[Any], slope: list[Any], inputs: list[Any]
+        self, time: Any, step: Any, last: Any, state: list[Any], slope: list[Any], inputs: list[Any]
     ) -> tuple[list[Any], ...]:
-        """The state after a step, its slope, and the estimate of its error."""
+        """The state after a step, its slope, and the estimate of its error. No rate is taken later than `last`."""
         slopes = [slope]
         for node, weights in zip(NODES, WEIGHTS, strict=True):
             ahead = [value + step * change for value, change in zip(state, _combine(weights, slopes), strict=True)]
-            slopes.append(self.rates.code([time + node * step, *ahead, *inputs]))
+            slopes.append(self.rates.code([_no_later(time + node * step, last), *ahead, *inputs]))
         return ahead, slopes[-1], [step * change for change in _combine(ERROR_WEIGHTS, slopes)]
 
     @kernel
@@ -69,10 +75,16 @@ class Ode(Routine):
         slope = Registers(self.rates.code([time, *state.get(), *inputs]))
         wanted = 0.1 * (times[result.lengths[0] - 1] - time) / real(result.lengths[0])
         for row in range(result.lengths[0]):
+            margin = 0.0
+            if self.jump:
+                margin = 2.0 ** (1 - format_of(time).mantissa_bits) * max(abs(time), abs(times[row]))
+                slope.set(self.rates.code([time + margin, *state.get(), *inputs]))
             while time < times[row] and steps_left > 0.0:
                 is_last = time + wanted >= times[row]
                 step = select(is_last, times[row] - time, wanted)
-                ahead, next_slope, errors = self.attempt(time, step, state.get(), slope.get(), inputs)
+                ahead, next_slope, errors = self.attempt(
+                    time, step, times[row] - margin, state.get(), slope.get(), inputs
+                )
                 squares = 0.0
                 for at in unrolled(width):
                     ratio = errors[at] / (absolute + relative * max(abs(ahead[at]), abs(state.get()[at])))
@@ -108,6 +120,7 @@ def solve(
     initial: Sequence[Node],
     controls: Sequence[Node],
     shape: Shape,
+    jump: bool,
 ) -> Node:
     """The states at each time. `rates` are their derivatives, in terms of the variables `time` and `states`."""
     size, (formula, inputs) = len(states), Formula.of(rates, [time, *states])
@@ -129,6 +142,6 @@ def solve(
         states += sensitivities
         initial += [constant(at == column) for column in range(size)]
     formula, further = Formula.of(rates, [time, *states, *names])
-    routine = Ode(formula, size, tuple(CONTROLS + at + (width - size) * (at >= size) for at in varied))
+    routine = Ode(formula, size, tuple(CONTROLS + at + (width - size) * (at >= size) for at in varied), jump)
     solution = routine.call((shape[0], Axis(width, static=True)), *controls, *initial, *inputs, *further)
     return move(solution, np.arange(solution.size).reshape(-1, width)[:, :size], shape)
