@@ -69,9 +69,9 @@ def comparison_report(table: pd.DataFrame) -> Report:
         findings += [
             f"The score of {name} may be too high, for some Pareto k is. Refit those rows." for name in doubtful
         ]
-    note = "The best comes first. `dse` is the standard error of the difference from it."
+    note = "The best comes first. dse is the standard error of the difference from it."
     size = layout(1, 1, 1 + 0.4 * len(table))
-    plot = Plot("Scores", "Each elpd, with its standard error.", lambda az: az.plot_compare(table, **size))
+    plot = Plot("Scores", "Each elpd less the best one's, with the standard error of that difference.", lambda az: az.plot_compare(table, **size))
     lead, all_clear = f"{len(table):,} models.", f"{best} predicts clearly better than the others."
     return Report("Comparison", lead, findings, all_clear, [Table("Comparison", table, note)], [plot])
 
@@ -131,7 +131,7 @@ def _means_plot(means: Any, across: pd.DataFrame) -> Plot:
     def draw(az: Any) -> Any:
         from matplotlib import pyplot
 
-        names = list(across.index[:MAX_PANELS])
+        names = list(across["items"].nlargest(MAX_PANELS).index)
         figure = pyplot.figure(**(options := panels(names))["figure_kwargs"])
         columns = min(options["col_wrap"], len(names))
         for at, name in enumerate(names):
@@ -140,4 +140,4 @@ def _means_plot(means: Any, across: pd.DataFrame) -> Plot:
             axes.set_title(options["labeller"].var_name_to_str(str(at)))
         return figure
 
-    return Plot("Means", "How the posterior means of the first variables vary from item to item.", draw)
+    return Plot("Means", "How the posterior means of some variables vary from item to item.", draw)
