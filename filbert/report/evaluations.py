@@ -112,7 +112,7 @@ def batch_report(batch: Batch) -> Report:
     flagged = {"status": failed, "r_hat": statuses["max_r_hat"] > MAX_R_HAT, "ess": statuses["min_ess"] < MIN_ESS}
     items = statuses.assign(notes=statuses["error"].fillna(statuses["diagnosis"])).drop(columns=["error", "diagnosis"])
     items = items.rename(columns={"max_r_hat": "r_hat", "min_ess": "ess"})
-    means: Any = batch.table.groupby("variable", sort=False)["mean"]
+    means: Any = batch.table.reindex(columns=["variable", "mean"]).groupby("variable", sort=False)["mean"]
     across = means.agg(items="count", lowest="min", median="median", highest="max").rename_axis(None)
     tables = [
         Table("Posterior means across items", across),
@@ -124,7 +124,7 @@ def batch_report(batch: Batch) -> Report:
         ),
     ]
     lead = f"{len(batch):,} items, of which {(~failed).sum():,} succeeded."
-    return Report("Batch", lead, findings, "No item has a problem.", tables, [_means_plot(means, across)])
+    return Report("Batch", lead, findings, "No item has a problem.", tables, [_means_plot(means, across)] * bool(len(across)))
 
 
 def _means_plot(means: Any, across: pd.DataFrame) -> Plot:

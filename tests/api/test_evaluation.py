@@ -91,6 +91,8 @@ def test_every_form_of_batch_is_the_local_one(client, tmp_path):
     ]:
         assert_same_batch(client.batch(model, data, **options, **SMALL), filbert.batch(model, data, **options, **SMALL))
     assert list(client.batch(MODEL, ({"y": [at]} for at in range(3)), **SMALL)) == [0, 1, 2]
+    assert len(client.batch(MODEL, [])) == 0
+    assert "0 items" in client.jobs(limit=1)[0].report()
     with pytest.raises(filbert.DataError, match="pass `by`"):
         client.batch(MODEL, DATA)
 

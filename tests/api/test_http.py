@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import json
 import re
 import socket
@@ -16,7 +17,7 @@ import xarray as xr
 from prometheus_client.parser import text_string_to_metric_families
 
 import filbert
-from filbert.api.bodies import EXAMPLE
+from filbert.api.bodies import CALL_BODIES, EXAMPLE, JOB_BODIES, SampleBody
 from tests.api.servers import BODY, ENDLESS, MODEL, Server, assert_problem, assert_same_trace, drawing, eventually
 
 AS_JSON = {"Content-Type": "application/json"}
@@ -340,3 +341,24 @@ def test_a_retention_time_deletes_only_what_has_finished(tmp_path):
         eventually(lambda: not server.http.get("/v1/datasets").json()["items"])
         assert drawing(running).trace()["posterior"].sizes["draw"] > 0
         assert [path.name for path in (server.folder / "jobs").iterdir()] == [running.id]
+
+
+@pytest.mark.slow
+def test_no_value_of_any_field_of_a_valid_request_is_a_server_error(tmp_path):
+    """Generated requests seldom hold a valid model, so this changes one field of each example at a time."""
+    odd = [None, True, 0, 2, 2.5, 10**30, "", "y", "\0\ud800", [], [[]], [None], ["y", 1], [{}], [1, 1, 2], {}]
+    odd += [{name: value} for name in ("mu", "y", "row") for value in (None, "a", [], [[1], [2, 3]], {"a": {}}, 10**400)]
+    odd += [{"posterior": {"data_vars": {}, "coords": {}, "attrs": {}}}]
+    with Server(tmp_path, max_trace_bytes=10**7) as server:
+        (fit := server.client.submit(**EXAMPLE, draws=50)).wait()
+        routes = [("jobs", body) for body in JOB_BODIES.values()]
+        for route, body in routes + [(name.replace("_", "-"), body) for name, body in CALL_BODIES.items()]:
+            small = {name: 10 for name in ("draws", "tune", "simulations") if name in body.model_fields}
+            example = json.loads(json.dumps(body.example).replace("SAMPLE_JOB", fit.id)) | small
+            inherited = () if body is SampleBody else set(filbert.Settings.model_fields) - {"coords", "var_names", "init"}
+            for name, value in itertools.product(sorted(body.model_fields.keys() - inherited), odd):
+                response = server.http.post(f"/v1/{route}", content=json.dumps(example | {name: value}), headers=AS_JSON)
+                if response.status_code == 202:
+                    server.http.get(f"{response.headers['location']}/events")
+                    server.http.get(f"{response.headers['location']}/summary")
+        assert {line["exception"] for line in server.log(level="error")} == set()
