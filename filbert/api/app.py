@@ -1,5 +1,6 @@
 """The application, and the server that runs it."""
 
+import gc
 import logging
 import socket
 from contextlib import suppress
@@ -92,6 +93,10 @@ async def _answer_problem(request: Request, error: Exception) -> Response:
 
 class Server(uvicorn.Server):
     service: Service
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        gc.freeze()  # a full collection of what the imports made would hold up every request
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Jobs pause first, which also ends the requests that follow them."""

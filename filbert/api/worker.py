@@ -1,5 +1,6 @@
 """A worker process: it answers the server's calls, one at a time, and ends when the server does."""
 
+import gc
 import json
 import os
 import queue
@@ -25,6 +26,7 @@ def serve(connection: socket.socket, role: str, settings: ServiceSettings) -> No
     # Ctrl-C and systemd signal every process, and the server then asks for checkpoints.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, signal.SIG_IGN)
+    gc.freeze()  # so that collections are quick, and the pages of the imports stay shared
     os.nice(NICENESS[role])
     calls: queue.SimpleQueue[tuple[dict[str, Any], Orders]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, calls), daemon=True).start()
