@@ -46,7 +46,10 @@ def overhead(server):
         ("logistic, 200,000 × 25", LOGISTIC, logistic(200_000), {"draws": 50}, 4),
     ]:
         pairs = [
-            [seconds(sample, model, data, seed=seed, progress=False, **options) for sample in (filbert.sample, server.client.sample)]
+            [
+                seconds(sample, model, data, seed=seed, progress=False, **options)
+                for sample in (filbert.sample, server.client.sample)
+            ]
             for seed in range(repeats)
         ]
         local, remote = (1e3 * median(times) for times in zip(*pairs[1:], strict=True))
@@ -101,7 +104,9 @@ def clients(server, count=64, duration=20):
         asyncio.run(everyone())
     statuses, times = Counter(line["status"] for line in server.log("Request")[before:]), 1e3 * np.array(times.result())
     print(f"{count} clients for {duration} s: {statuses[202] / duration:.0f} jobs a second, answers {dict(statuses)}")
-    print(f"/healthz meanwhile: median {np.median(times):.1f} ms, 99% {np.quantile(times, 0.99):.1f} ms, most {times.max():.1f} ms")
+    print(
+        f"/healthz meanwhile: median {np.median(times):.1f} ms, 99% {np.quantile(times, 0.99):.1f} ms, most {times.max():.1f} ms"
+    )
 
 
 def megabytes(server):
@@ -124,7 +129,9 @@ def jobs(server, count=2000):
         for start in range(0, count, step := count // 4):
             took = seconds(lambda start=start: list(threads.map(run, range(start, start + step))))
             own, others = megabytes(server)
-            print(f"after {start + step:,} jobs ({step / took:.0f} a second): server {own:.1f} MB, workers {others:.1f} MB")
+            print(
+                f"after {start + step:,} jobs ({step / took:.0f} a second): server {own:.1f} MB, workers {others:.1f} MB"
+            )
 
 
 @contextmanager
@@ -146,13 +153,18 @@ def growth(server):
 
 def download(server):
     """A trace of 500 MB in each form."""
-    small, job = server.client.submit(**BODY), server.client.submit("x[15625] ~ Normal(0, 1)", tune=50, max_tree_depth=2)
+    small, job = (
+        server.client.submit(**BODY),
+        server.client.submit("x[15625] ~ Normal(0, 1)", tune=50, max_tree_depth=2),
+    )
     job.wait()
     for suffix in "bundle", "nc", "zip", "json":
         small.save(path := server.folder.with_name(f"trace.{suffix}"))  # so that imports do not count
         with growth(server) as peak:
             took = seconds(job.save, path)
-        print(f"{suffix}: {path.stat().st_size / 1e6:,.0f} MB in {took:.1f} s; server +{peak[0]:.0f} MB, workers +{peak[1]:.0f} MB")
+        print(
+            f"{suffix}: {path.stat().st_size / 1e6:,.0f} MB in {took:.1f} s; server +{peak[0]:.0f} MB, workers +{peak[1]:.0f} MB"
+        )
         path.unlink()
     job.delete()
 
@@ -185,7 +197,10 @@ def main():
     parser.add_argument("checks", nargs="*", choices=[*usual, "gpu"], help="By default, all but gpu.")
     warnings.simplefilter("ignore", filbert.SamplingWarning)
     for name in parser.parse_args().checks or usual:
-        with tempfile.TemporaryDirectory() as folder, Server(Path(folder), workers="" if name == "gpu" else 2) as server:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Server(Path(folder), workers="" if name == "gpu" else 2) as server,
+        ):
             (usual | {"gpu": gpu})[name](server)
             assert server.log(level="error") == []
 

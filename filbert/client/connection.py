@@ -10,7 +10,7 @@ import os
 import random
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -155,8 +155,8 @@ class Connection:
                 await self._wait(error, failures)
                 resumption = {"Range": f"bytes={file.tell()}-", "If-Range": version} if version else resumption
 
-    async def events(self, path: str) -> AsyncIterator[bytes]:
-        """The data of server-sent events, for ever. It connects again whenever the stream ends."""
+    async def events(self, path: str, is_over: Callable[[], bool]) -> AsyncGenerator[bytes]:
+        """The data of server-sent events. It reads to the stream's end, so that the connection can be used again."""
         failures = _Failures()
         while True:
             try:
@@ -166,6 +166,8 @@ class Connection:
                         failures, (*lines, rest) = _Failures(), (rest + chunk).split(b"\n")
                         for line in (line for line in lines if line.startswith(b"data:")):
                             yield line.removeprefix(b"data:")
+                if is_over():
+                    return
                 raise httpx.ReadError("it ended the stream of events")
             except (httpx.TransportError, ServiceError) as error:
                 await self._wait(error, failures)

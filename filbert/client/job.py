@@ -62,11 +62,9 @@ class AsyncJob:
 
     async def events(self) -> AsyncGenerator[schemas.Job]:
         """The job's state as it changes, until it has finished. A restart of the service does not end it."""
-        async with aclosing(self._connection.events(f"{self._path}/events")) as stream:  # type: ignore[type-var]
+        async with aclosing(self._connection.events(f"{self._path}/events", lambda: self.info.is_finished)) as stream:
             async for text in stream:
                 yield self._seen(text)
-                if self.info.is_finished:
-                    return
 
     async def wait(self, progress: bool = False) -> schemas.Job:
         """Wait until it has succeeded, failed or been cancelled."""

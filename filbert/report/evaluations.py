@@ -71,7 +71,11 @@ def comparison_report(table: pd.DataFrame) -> Report:
         ]
     note = "The best comes first. dse is the standard error of the difference from it."
     size = layout(1, 1, 1 + 0.4 * len(table))
-    plot = Plot("Scores", "Each elpd less the best one's, with the standard error of that difference.", lambda az: az.plot_compare(table, **size))
+    plot = Plot(
+        "Scores",
+        "Each elpd less the best one's, with the standard error of that difference.",
+        lambda az: az.plot_compare(table, **size),
+    )
     lead, all_clear = f"{len(table):,} models.", f"{best} predicts clearly better than the others."
     return Report("Comparison", lead, findings, all_clear, [Table("Comparison", table, note)], [plot])
 
@@ -124,7 +128,9 @@ def batch_report(batch: Batch) -> Report:
         ),
     ]
     lead = f"{len(batch):,} items, of which {(~failed).sum():,} succeeded."
-    return Report("Batch", lead, findings, "No item has a problem.", tables, [_means_plot(means, across)] * bool(len(across)))
+    return Report(
+        "Batch", lead, findings, "No item has a problem.", tables, [_means_plot(means, across)] * bool(len(across))
+    )
 
 
 def _means_plot(means: Any, across: pd.DataFrame) -> Plot:

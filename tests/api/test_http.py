@@ -347,7 +347,9 @@ def test_a_retention_time_deletes_only_what_has_finished(tmp_path):
 def test_no_value_of_any_field_of_a_valid_request_is_a_server_error(tmp_path):
     """Generated requests seldom hold a valid model, so this changes one field of each example at a time."""
     odd = [None, True, 0, 2, 2.5, 10**30, "", "y", "\0\ud800", [], [[]], [None], ["y", 1], [{}], [1, 1, 2], {}]
-    odd += [{name: value} for name in ("mu", "y", "row") for value in (None, "a", [], [[1], [2, 3]], {"a": {}}, 10**400)]
+    odd += [
+        {name: value} for name in ("mu", "y", "row") for value in (None, "a", [], [[1], [2, 3]], {"a": {}}, 10**400)
+    ]
     odd += [{"posterior": {"data_vars": {}, "coords": {}, "attrs": {}}}]
     with Server(tmp_path, max_trace_bytes=10**7) as server:
         (fit := server.client.submit(**EXAMPLE, draws=50)).wait()
@@ -355,9 +357,13 @@ def test_no_value_of_any_field_of_a_valid_request_is_a_server_error(tmp_path):
         for route, body in routes + [(name.replace("_", "-"), body) for name, body in CALL_BODIES.items()]:
             small = {name: 10 for name in ("draws", "tune", "simulations") if name in body.model_fields}
             example = json.loads(json.dumps(body.example).replace("SAMPLE_JOB", fit.id)) | small
-            inherited = () if body is SampleBody else set(filbert.Settings.model_fields) - {"coords", "var_names", "init"}
+            inherited = (
+                () if body is SampleBody else set(filbert.Settings.model_fields) - {"coords", "var_names", "init"}
+            )
             for name, value in itertools.product(sorted(body.model_fields.keys() - inherited), odd):
-                response = server.http.post(f"/v1/{route}", content=json.dumps(example | {name: value}), headers=AS_JSON)
+                response = server.http.post(
+                    f"/v1/{route}", content=json.dumps(example | {name: value}), headers=AS_JSON
+                )
                 if response.status_code == 202:
                     server.http.get(f"{response.headers['location']}/events")
                     server.http.get(f"{response.headers['location']}/summary")
