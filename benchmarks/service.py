@@ -57,7 +57,7 @@ def overhead(server):
 
 
 def cancel(server):
-    """In the middle of trees of up to a million steps."""
+    """Cancelling, also within a trajectory of a million steps, and the wait of a short job."""
     job = drawing(server.client.submit(**ENDLESS))
     answered, kept = seconds(job.cancel), seconds(job.trace)
     print(f"cancel: answered in {1e3 * answered:.0f} ms, and the draws came {1e3 * kept:.0f} ms later")
@@ -70,7 +70,10 @@ def cancel(server):
     print(f"cancel within a trajectory: answered in {1e3 * answered:.0f} ms, worker idle {1e3 * idle:.0f} ms later")
     long = [server.client.submit(**ENDLESS) for _ in range(4)]
     time.sleep(3)
-    waits = [seconds(server.client.sample, **BODY, progress=False) + (time.sleep(0.3) or 0) for _ in range(10)]
+    waits = []
+    for _ in range(10):
+        waits.append(seconds(server.client.sample, **BODY, progress=False))
+        time.sleep(0.3)
     print(f"a short job beside 4 long ones on 2 workers: median {median(waits):.2f} s, at most {max(waits):.2f} s")
     for job in long:
         job.delete()
@@ -104,13 +107,11 @@ def clients(server, count=64, duration=20):
         asyncio.run(everyone())
     statuses, times = Counter(line["status"] for line in server.log("Request")[before:]), 1e3 * np.array(times.result())
     print(f"{count} clients for {duration} s: {statuses[202] / duration:.0f} jobs a second, answers {dict(statuses)}")
-    print(
-        f"/healthz meanwhile: median {np.median(times):.1f} ms, 99% {np.quantile(times, 0.99):.1f} ms, most {times.max():.1f} ms"
-    )
+    print("/healthz: median {:.1f} ms, 99% {:.1f} ms, at most {:.1f} ms".format(*np.quantile(times, [0.5, 0.99, 1])))
 
 
 def megabytes(server):
-    """Of the server's process, and of all others. Pages of mapped files are the system's cache, and do not count."""
+    """Of the server's process, and summed over the others. Mapped files are the system's cache, and do not count."""
     parent, sizes = psutil.Process(server.process.pid), []
     for process in parent, *parent.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
@@ -129,9 +130,7 @@ def jobs(server, count=2000):
         for start in range(0, count, step := count // 4):
             took = seconds(lambda start=start: list(threads.map(run, range(start, start + step))))
             own, others = megabytes(server)
-            print(
-                f"after {start + step:,} jobs ({step / took:.0f} a second): server {own:.1f} MB, workers {others:.1f} MB"
-            )
+            print(f"{start + step:,} jobs, {step / took:.0f} a second: server {own:.1f} MB, workers {others:.1f} MB")
 
 
 @contextmanager
@@ -162,9 +161,8 @@ def download(server):
         small.save(path := server.folder.with_name(f"trace.{suffix}"))  # so that imports do not count
         with growth(server) as peak:
             took = seconds(job.save, path)
-        print(
-            f"{suffix}: {path.stat().st_size / 1e6:,.0f} MB in {took:.1f} s; server +{peak[0]:.0f} MB, workers +{peak[1]:.0f} MB"
-        )
+        size = path.stat().st_size / 1e6
+        print(f"{suffix}: {size:,.0f} MB in {took:.1f} s; server +{peak[0]:.0f} MB, workers +{peak[1]:.0f} MB")
         path.unlink()
     job.delete()
 

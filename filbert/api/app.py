@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import signal
 import socket
 from contextlib import suppress
 from typing import Any
@@ -114,5 +115,6 @@ def serve(settings: ServiceSettings, host: str, port: int) -> None:
     times: dict[str, Any] = {"timeout_keep_alive": KEEP_ALIVE_SECONDS, "timeout_graceful_shutdown": DRAIN_SECONDS}
     server = Server(uvicorn.Config(create_app(service), host, port, log_config=LOGGING, access_log=False, **times))
     server.service = service
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn passes the signal on when it has stopped
     with service.store.claim(), suppress(KeyboardInterrupt):
         server.run()

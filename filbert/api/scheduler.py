@@ -205,9 +205,12 @@ class Scheduler:
             self._change(entry, crashes=entry.job.crashes + 1)
             if entry.job.crashes >= MAX_CRASHES:
                 await self.end(entry, status="failed", error=problem_of(error))
-        except (FilbertError, OSError) as error:
-            lost = isinstance(error, DeviceError)
-            await self.end(entry, status="failed", error=Problem.of(error, status=503) if lost else problem_of(error))  # type: ignore[arg-type]
+        except DeviceError as error:
+            await self.end(entry, status="failed", error=Problem.of(error, status=503))
+        except Exception as error:
+            if not isinstance(error, FilbertError):
+                logger.exception("A turn failed", extra={"job": entry.job.id})
+            await self.end(entry, status="failed", error=problem_of(error))
         else:
             if outcome.pop("is_paused"):
                 self._change(entry, seconds=turn.seconds, **outcome)

@@ -37,6 +37,11 @@ def content_hash(salt: str = "", parts: Iterable[Buffer] = ()) -> Any:
     return digest
 
 
+def encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
 class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
@@ -59,10 +64,7 @@ class Problem(Answer):
         status = getattr(error, "status", None) or next(STATUSES[kind] for kind in STATUSES if isinstance(error, kind))
         place = {name: getattr(error, name, None) for name in ("field", "line", "column")}
         members = {"status": status, "detail": str(error), "error": type(error).__name__} | place | members
-        # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-        texts = {
-            name: item.encode(errors="replace").decode() for name, item in members.items() if isinstance(item, str)
-        }
+        texts = {name: encodable(item) for name, item in members.items() if isinstance(item, str)}
         return cls(title=HTTPStatus(members["status"]).phrase, **members | texts)
 
     def to_error(self) -> errors.FilbertError:

@@ -173,5 +173,7 @@ class Service:
 
 def usable_gpus(devices: list[dict[str, Any]]) -> list[str]:
     """An integrated GPU counts only where there is no other, since a job would be slower on it."""
+    if chosen := os.environ.get("FILBERT_GPU"):
+        return [chosen]
     usable = [info for info in devices if info["kind"] not in ("cpu", "software") and not info["missing"]]
     return [info["id"] for info in [info for info in usable if info["kind"] != "integrated"] or usable]

@@ -11,6 +11,7 @@ from typing import Any
 from filbert import inference
 from filbert.api.bodies import CALL_BODIES, ExtendBody, ModelBody, job_body, read_fields, validated
 from filbert.api.kinds import KINDS, Kind, PausedError
+from filbert.api.schemas import encodable
 from filbert.api.views import part_of, write_answer, write_archive
 from filbert.api.work import Work
 from filbert.core.bundle import File, read_bundle, write_bundle
@@ -77,7 +78,7 @@ def take_turn(work: Work, overrides: dict[str, Any]) -> dict[str, Any]:
             work.keep("result", _kind(work, overrides).run())
         except PausedError:
             return {"is_paused": True, "progress": asdict(work.status)}
-    messages = [str(item.message) for item in caught or () if issubclass(item.category, SamplingWarning)]
+    messages = [encodable(str(item.message)) for item in caught or () if issubclass(item.category, SamplingWarning)]
     return {"is_paused": False, "progress": asdict(work.status), "warnings": messages}
 
 

@@ -70,7 +70,7 @@ def test_a_job_outlasts_its_worker_and_the_server(tmp_path, database):
         for number in signal.SIGKILL, signal.SIGTERM:
             reached = drawing(job, job.refresh().progress.done + 200_000).trace()["posterior"].sizes["draw"]
             server.stop(number)
-            assert server.log(level="error") == []
+            assert (server.log(level="error"), server.process.returncode) == ([], -9 * (number == signal.SIGKILL))
             server.start()
             assert min(state.progress.done for state in itertools.islice(job.events(), 4)) >= reached * 10**4
         assert client.submit(model, data, draws=10**9, thin=10**4, idempotency_key="k").id == job.id
@@ -158,6 +158,23 @@ def test_jobs_go_to_the_gpus_that_are_worth_using():
     assert gpus("cpu", "discrete", "integrated", "software", "discrete") == [1, 4]
     assert gpus("cpu", "integrated", "software") == [1]
     assert gpus("cpu", "software") == []
+
+
+@pytest.mark.slow
+def test_each_gpu_is_used_and_one_that_fails_costs_one_job(tmp_path, lavapipe, monkeypatch):
+    """Two copies of the software driver stand in for two GPUs."""
+    manifest = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+    monkeypatch.setenv("VK_ICD_FILENAMES", ":".join(shutil.copy(manifest, f"{tmp_path}/{name}.json") for name in "ab"))
+    script = "import sys, filbert.api.service as s; s.usable_gpus = lambda _: ['vulkan:0', 'vulkan:1']"
+    with Server(tmp_path, (sys.executable, "-c", f"{script}; del sys.argv[1:4]; import filbert.__main__")) as server:
+        client, options = server.client, {"device": "vulkan", "tune": 20}
+        jobs = [client.submit(**BODY, **options, draws=10**6) for _ in "ab"]
+        assert {drawing(job, 30).trace().attrs["device"] for job in jobs} == {"vulkan:0", "vulkan:1"}
+        jobs[0].cancel()
+        with pytest.raises(filbert.LoopLimitError):
+            client.sample(MODEL, {"y": np.arange(10.0**6)}, schedule="lane", **options)
+        assert jobs[1].refresh().status == "running"
+        assert client.sample(**BODY, **options, draws=10).attrs["device"].startswith("vulkan")
 
 
 @pytest.mark.slow
