@@ -6,18 +6,19 @@ READY := $(VENV)/.ready
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4
 KERNEL_TESTS := tests/kernel tests/gpu tests/shaders tests/graph tests/sampler/test_tree.py
 
-.PHONY: demo test test-full lint vulkan lock
+.PHONY: demo test test-full lint tools lock
 
 demo: $(READY)
 	$(BIN)/filbert sample models/eight_schools.model models/eight_schools.json --seed 1 --target-accept 0.95
 
 # The first run gives lavapipe subgroups of 4, where it has 8 by default.
-test: lint vulkan
+test: lint tools
 	LP_NATIVE_VECTOR_WIDTH=128 $(PYTEST) $(KERNEL_TESTS) -k "not cpu"
 	$(PYTEST)
 	$(BIN)/python scripts/check_install.py wheel
 
 test-full: test
+	@scripts/install-packages postgresql
 	$(PYTEST) -m slow
 
 lint: $(READY)
@@ -26,8 +27,8 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-vulkan:
-	@scripts/install-vulkan
+tools:
+	@scripts/install-packages libvulkan1 mesa-vulkan-drivers spirv-tools vulkan-validationlayers chromium
 
 $(READY): pyproject.toml requirements-dev.txt
 	test -x $(BIN)/python || "$$(scripts/find-python)" -m venv $(VENV)
