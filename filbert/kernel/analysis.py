@@ -84,13 +84,3 @@ def profile(program: ir.Program) -> Profile:
         temporaries = [array for array in ir.arrays(body) if array.space is ir.Space.TEMPORARY]
         _profiles[program] = Profile(body, cost, {loop: ir.reductions(loop) for loop in loops}, stages, temporaries)
     return _profiles[program]
-
-
-def estimate_work(program: ir.Program, arguments: Mapping[str, Any]) -> Work:
-    return profile(program).cost.work(arguments)
-
-
-def shared_bytes(program: ir.Program) -> int:
-    """The shared memory that a scheduled program needs."""
-    shared = (array for array in ir.arrays(program.body) if array.space is ir.Space.WORKGROUP)
-    return sum((evaluate(array.length, {}) or 0) * array.type.bytes for array in shared)

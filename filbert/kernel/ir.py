@@ -47,6 +47,11 @@ class Type(StrEnum):
     def is_signed(self) -> bool:
         return self in (Type.I32, Type.I64)
 
+    def holds(self, whole: int) -> bool:
+        """Whether the number is within an integer type's range. A float or a bool takes any."""
+        bits = 8 * self.bytes - self.is_signed
+        return self.is_float or self is Type.BOOL or -(self.is_signed << bits) <= whole < 1 << bits
+
     @property
     def unsigned(self) -> Type:
         """The unsigned integer of the same size."""

@@ -53,6 +53,9 @@ def as_next_value(item: Any, variable: ir.Variable) -> ir.Value:
 def apply(op: Op, *items: Any, type: Type | None = None) -> Any:
     """Apply `op` to the items, after promoting them to `type` or to their common type."""
     type = type or common_type(*items)
+    for item in items:
+        if isinstance(item, int) and not type.holds(item):
+            raise KernelError(f"{current().source}: {item} does not fit in {type}. Cast the other number first.")
     return Scalar(current().apply(op, *(as_value(item, type) for item in items)))
 
 

@@ -105,7 +105,7 @@ def _comparison(ufunc: np.ufunc, compare: Callable[[Any, Any], bool]) -> Binary:
         device, operands = _operands([left, right])
         types = _types(ufunc, tuple(map(_kind, operands)))[:2]
         for item, type in zip(operands, types, strict=True):
-            if isinstance(item, int) and not type.is_float and not _fits(item, type):
+            if isinstance(item, int) and not type.holds(item):
                 other = operands[operands[0] is item]
                 outcome = compare(*(each if each is item else 0 for each in operands))
                 return where(other, outcome, outcome)
@@ -117,11 +117,6 @@ def _comparison(ufunc: np.ufunc, compare: Callable[[Any, Any], bool]) -> Binary:
         return where(signed < 0, if_negative, pending(device, ufunc.__name__, Type.BOOL, *unsigned))
 
     return function
-
-
-def _fits(number: int, type: Type) -> bool:
-    limits = np.iinfo(type.value)
-    return limits.min <= number <= limits.max
 
 
 add, subtract, multiply, divide = map(_binary, (np.add, np.subtract, np.multiply, np.divide))

@@ -37,7 +37,7 @@ def _whole_power(base: int, exponent: int) -> Any:
     factor, rest = cast(base, wrapping), select(exponent < 0, exponent & 1, exponent)
     while rest != 0:
         result, factor, rest = select((rest & 1) != 0, result * factor, result), factor * factor, rest >> 1
-    return select(exponent < 0 and base != 1 and base != -1, 0, result)
+    return select(exponent < 0 and base != 1 and cast(base, wrapping) + 1 != 0, 0, result)
 
 
 # What models have no use for, beside their own table.

@@ -23,11 +23,11 @@ class Generator:
         self.seed, self.device = secrets.randbits(64) if seed is None else int(seed), get_device(device)
         self._calls = itertools.count()
 
-    def random(self, size: ShapeLike = (), dtype: DTypeLike = float) -> Tensor:
+    def random(self, size: ShapeLike | None = None, dtype: DTypeLike = float) -> Tensor:
         """Strictly between 0 and 1."""
         return self._draw("uniform", size, dtype)
 
-    def standard_normal(self, size: ShapeLike = (), dtype: DTypeLike = float) -> Tensor:
+    def standard_normal(self, size: ShapeLike | None = None, dtype: DTypeLike = float) -> Tensor:
         return self._draw("normal", size, dtype)
 
     def uniform(
@@ -52,8 +52,8 @@ class Generator:
             raise TensorError(f"The parameters need the shape {shape}, but the size is {asked}.")
         return items[0], items[1], shape
 
-    def _draw(self, operation: str, size: ShapeLike, dtype: DTypeLike) -> Tensor:
-        type, counter = as_type(dtype), positions(size, self.device)
+    def _draw(self, operation: str, size: ShapeLike | None, dtype: DTypeLike) -> Tensor:
+        type, counter = as_type(dtype), positions(() if size is None else size, self.device)
         if not type.is_float:
             raise TensorError(f"Random numbers are float32 or float64, not {type}.")
         words = [

@@ -9,8 +9,8 @@ from filbert import KernelError, Model
 from filbert.cpu.device import cpu_device
 from filbert.graph.compile import Precision, compile_graph
 from filbert.kernel import cache, ir
-from filbert.kernel.analysis import estimate_work, shared_bytes
-from filbert.kernel.arguments import Layout
+from filbert.kernel.analysis import profile
+from filbert.kernel.arguments import Layout, evaluate
 from filbert.kernel.builder import Builder
 from filbert.kernel.emit.spirv import emit_spirv
 from filbert.kernel.frontend import kernel
@@ -70,8 +70,14 @@ def test_a_program_prints_without_its_dead_code():
     ]
 
 
+def shared_bytes(program):
+    """The shared memory that a scheduled program needs."""
+    shared = (array for array in ir.arrays(program.body) if array.space is ir.Space.WORKGROUP)
+    return sum((evaluate(array.length, {}) or 0) * array.type.bytes for array in shared)
+
+
 def test_work_grows_with_the_arguments():
-    work = estimate_work(build_program(scale), {"size": 1000})
+    work = profile(build_program(scale)).cost.work({"size": 1000})
     assert (work.operations, work.bytes) == (5000, 32_000)
 
 

@@ -130,3 +130,15 @@ def test_parameters_do_not_collide_with_those_of_the_runtime(put):
 def test_any_number_that_is_written_to_a_bool_is_true_or_false(put):
     flags = ft.run(keep, chain_count=2, team_size=0, fault=1, x=put([[False] * 3]))["x"]
     assert_same(flags.argsort(), [[1, 0, 2]])
+
+
+@kernel
+def exceeds(bound, x: Row[int]):
+    x[0] = x[0] > bound
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("int32", 2**31), ("int32", -(2**31) - 1), ("uint32", -1)])
+def test_a_constant_that_would_wrap_round_is_refused(dtype, bound):
+    with pytest.raises(KernelError, match=f"{bound} does not fit in {dtype}"):
+        ft.run(exceeds, bound=bound, x=np.ones(1, dtype))
+    assert_same(ft.run(exceeds, bound=bound, x=[1])["x"], [int(bound < 1)])

@@ -32,3 +32,8 @@ def test_parameters_broadcast(device):
     draws = np.asarray(ft.default_rng(0, device).normal([[0], [100]], [1e-3, 1e-4, 1e-5]))
     assert draws.round().tolist() == [[0, 0, 0], [100, 100, 100]]
     assert len(set(draws.ravel())) == 6
+
+
+def test_no_size_gives_one_number():
+    random = ft.default_rng(0)
+    assert random.random(None).shape == random.standard_normal(None).shape == ()
