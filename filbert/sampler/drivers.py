@@ -31,7 +31,6 @@ MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
 OPERATION_SECONDS = 1e-10  # on one core, roughly
 MAX_PASSES = 128  # of a staged kernel, each of which adds to its commands
-NOTED = "window", "jumps"
 STATE, TABLES = ("integers", "reals", "vectors"), ("directions", "stretches", "groups", "loadings")
 
 
@@ -49,6 +48,10 @@ class Driver(ABC):
         self.outputs = [
             device.allocate(real, self.count, rows * width) for width in (ensemble.dimension, len(STATISTICS))
         ]
+        # Only the host reads the window, so the device writes it to the host's memory.
+        window = device.allocate(real, self.count, ensemble.window[0, 0].size, Placement.HOST)
+        window.array.fill(0)
+        ensemble.window = window.array.reshape(ensemble.window.shape)
         job = {
             "chains": ensemble.chains,
             "dimension": ensemble.dimension,
@@ -57,7 +60,7 @@ class Driver(ABC):
             "max_depth": settings.max_tree_depth,
             "window_rows": ensemble.window_rows,
             "spans": self.spans,
-            "window": self.resident(["window"], device, real, self.count)[0],
+            "window": window,
             "jumps": self.resident(["jumps"], device, real, self.count)[0],
             "draws": self.outputs[0],
             "statistics": self.outputs[1],
@@ -94,7 +97,7 @@ class Driver(ABC):
     def advance(self) -> None:
         """Work for a moment."""
 
-    def fetch(self, names: Sequence[str] = (*STATE, *NOTED)) -> None:
+    def fetch(self, names: Sequence[str] = (*STATE, "jumps")) -> None:
         copies = [(buffer, array) for name, buffer, array in self._copies if name in names]
         far = iter(self.spans.device.read([buffer for buffer, _ in copies if buffer.host is None]))
         for buffer, array in copies:
@@ -127,7 +130,7 @@ class Driver(ABC):
         for array, rows in zip(results, (saved["draws"], saved["statistics"]), strict=True):
             array[:, :, : rows.shape[2]] = rows[:, :, : array.shape[2]]
         self.spans.device.upload([(self.spans, saved["spans"]), *zip(self.outputs, results, strict=True)])
-        self.send((*STATE, *TABLES, *NOTED))
+        self.send((*STATE, *TABLES, "jumps"))
 
 
 @functools.cache

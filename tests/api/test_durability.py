@@ -172,7 +172,9 @@ def test_each_gpu_is_used_and_one_that_fails_costs_one_job(tmp_path, lavapipe, m
         assert {drawing(job, 30).trace().attrs["device"] for job in jobs} == {"vulkan:0", "vulkan:1"}
         jobs[0].cancel()
         with pytest.raises(filbert.LoopLimitError):
-            client.sample(MODEL.replace("Normal(mu", "Cauchy(mu"), {"y": np.arange(10.0**6)}, schedule="lane", **options)
+            client.sample(
+                MODEL.replace("Normal(mu", "Cauchy(mu"), {"y": np.arange(10.0**6)}, schedule="lane", **options
+            )
         assert jobs[1].refresh().status == "running"
         assert client.sample(**BODY, **options, draws=10).attrs["device"].startswith("vulkan")
 

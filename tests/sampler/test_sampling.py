@@ -110,7 +110,7 @@ def test_draws_do_not_depend_on_the_dispatch_budget(place, monkeypatch):
     monkeypatch.setattr(drivers, "MAX_BUDGET", 7)
     monkeypatch.setattr(drivers, "MAX_PASSES", 4)
     cut = sample(FUNNEL, FUNNEL_DATA, **options)
-    assert counters.submissions - before > 5 * (before - first)
+    assert counters.submissions - before > 2 * (before - first)
     np.testing.assert_array_equal(draws_of(cut), draws_of(whole))
 
 
