@@ -28,6 +28,8 @@ def _dot(t: Translator, out: Variable, a: Variable, b: Variable) -> Term | Varia
     """PyTensor multiplies vectors as matrices of one row or column."""
     if core_op(out).__module__.startswith("pytensor.sparse"):
         return _sparse_dot(t, out, a, b)
+    if out.dtype == "bool":  # whose sums are unions
+        return pt.dot(a.astype("float64"), b) > 0
     (rows, inner), columns = t.shape(a), t.shape(b)[1]
     if inner == 1:
         if columns > 1:

@@ -17,6 +17,7 @@ from pytensor.xtensor.type import XTensorVariable
 
 from filbert.core.errors import ModelError
 from filbert.interop.graphs import Facts, Variable, kind
+from filbert.interop.regions import default_transform
 from filbert.interop.statements import Presentation
 
 TRANSFORMS = pm.distributions.transforms
@@ -115,7 +116,7 @@ def _transform(name: str, transform: Any, rv: Variable, dims: Sequence[str]) -> 
         return TRANSFORMS.Interval(bounds_fn=lambda *_: bounds)
     if transform.name in ("log", "logodds", "circular"):
         return getattr(TRANSFORMS, transform.name)
-    default, core = TRANSFORMS._default_transform(rv.owner.op, rv), getattr(transform, "dims", None)
+    default, core = default_transform(rv), getattr(transform, "dims", None)
     if getattr(default, "name", None) != transform.name or {*(core or [transform.core_dim])} != {
         *dims[-default.ndim_supp :]
     }:

@@ -69,6 +69,10 @@ def _mean_count(n: Variable, p: Variable) -> Variable:
     return n * (1 - p) / p
 
 
+def _untruncated(rv: Variable) -> Variable:
+    return rv.owner.op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
+
+
 def _ordinal(p: Variable) -> Arguments | None:
     """PyMC writes OrderedLogistic as the differences of [0, sigmoid(cutpoints − eta), 1]."""
     for whole in (item for side in operands(p, "Sub")[:1] for item in operands(side, "Subtensor")[:1]):
@@ -105,7 +109,7 @@ class LawReader:
         op, inputs = rv.owner.op, rv.owner.inputs
         match kind(rv):
             case "TruncatedRV":
-                base = self.read(op.base_rv_op.make_node(*inputs[:-2]).default_output())
+                base = self.read(_untruncated(rv))
                 if base.family not in FAMILIES or {"lower", "upper"} & base.arguments.keys():
                     raise Untranslatable
                 return self._with_cdf(Law(base.family, base.arguments | self.bounds(*inputs[-2:]), base.has_cdf))
@@ -190,7 +194,7 @@ class LawReader:
                 raise Untranslatable
             base = components[1]
             if (is_hurdle := kind(rv) == "_HurdleRV") and kind(base) == "TruncatedRV" and "int" in base.dtype:
-                base = base.owner.op.base_rv_op.make_node(*base.owner.inputs[:-2]).default_output()
+                base = _untruncated(base)
             law = self.read(base)
             arguments = {"p": self._argument("p", weights[..., 0]), "distribution": law.term()}
             return Law("Hurdle" if is_hurdle else "ZeroInflated", arguments, law.has_cdf)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
 
 from filbert.interop.graphs import Facts, Variable, plain
 
@@ -35,6 +36,10 @@ def _is_same(facts: Facts, first: Variable, second: Variable) -> bool:
     if facts.varies(first) or facts.varies(second):
         return plain(first) is plain(second)
     return bool(np.all(facts.value(first) == facts.value(second)))
+
+
+def default_transform(rv: Variable) -> Any:
+    return _default_transform(rv.owner.op, rv)
 
 
 def region_of(facts: Facts, transform: Any, rv: Variable) -> Region | None:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import ParameterValueError
 from pytensor.graph.traversal import ancestors
 
 from filbert.interop.graphs import Facts, Level, Untranslatable, Variable
-from filbert.interop.regions import region_of
+from filbert.interop.regions import default_transform, region_of
 
 RANDOM_START = 2.0  # chains start within this of zero on the real line, unless they are given a value
 UNLIKELY = 4.5  # a fall in a prior's log density, which for a normal is three standard deviations
@@ -62,7 +61,7 @@ class Start:
 
     def _in_bounds(self, rv: Variable) -> set[Variable]:
         """The parameters on which the bounds of one depend."""
-        transforms = self.model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+        transforms = self.model.rvs_to_transforms[rv], default_transform(rv)
         regions = filter(None, (region_of(Facts(), transform, rv) for transform in transforms))
         bounds = [bound for region in regions for bound in (region.lower, region.upper) if bound is not None]
         return {*ancestors(bounds, blockers=self.model.basic_RVs)} & {*self.model.free_RVs}

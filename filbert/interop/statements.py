@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
@@ -18,7 +17,7 @@ from filbert.interop import algebra, arithmetic, indexing, scans, terms  # noqa:
 from filbert.interop.distributions import Law, LawReader
 from filbert.interop.graphs import TINY, Level, Untranslatable, Variable, kind
 from filbert.interop.listing import Listing, Names, Statement, declaration
-from filbert.interop.regions import region_of
+from filbert.interop.regions import default_transform, region_of
 from filbert.interop.start import Start
 from filbert.interop.terms import Axes, Axis, Column, Term, quoted
 from filbert.interop.translator import Translator
@@ -225,7 +224,7 @@ class Translation:
 
     def _parameter(self, rv: Variable) -> None:
         t, name, own = self.t, self._name(rv), self.t.terms[rv]
-        transform, default = self.model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+        transform, default = self.model.rvs_to_transforms[rv], default_transform(rv)
         free = self.model.rvs_to_values[rv]
         if kind(rv) == "_LKJCholeskyCovRV" and type(transform) is type(default) and t.size(rv) > 1:
             return self._covariance_factor(rv)
@@ -244,7 +243,7 @@ class Translation:
         self, name: str, value: Variable, rv: Variable, axes: Axes, transform: Any, options: Mapping[str, Term]
     ) -> bool:
         """Declare `value` with the distribution of `rv`, if the language can say where the transform maps to."""
-        t, default = self.t, _default_transform(rv.owner.op, rv)
+        t, default = self.t, default_transform(rv)
         natural, region = region_of(t, default, rv), region_of(t, transform, rv)
         is_natural = region.covers(t, natural) if region else not natural and type(transform) is type(default)
         law = self._law(rv, axes) if is_natural else None
@@ -292,7 +291,7 @@ class Translation:
         names = [t.names.fresh(f"{rv.name}_{part}") for part in ("sd", "corr_factor", "matrix")]
         axis = Axis(size)
         t.shapes[sd], t.terms[sd] = (size,), terms.named(names[0], (axis,))
-        default = _default_transform(deviations.owner.op, deviations)
+        default = default_transform(deviations)
         own = region_of(t, default, deviations)
         is_positive = own and own.lower is not None and t.range(own.lower)[0] >= 0
         transform = default if is_positive else pm.distributions.transforms.log

@@ -225,6 +225,7 @@ def test_only_pymc_and_bambi_models_are_imported():
     ("expression", "truth"),
     [
         (lambda x: (x > -9) + (x < 0), lambda x: 1),
+        (lambda x: pt.dot(pt.stack([x > -9, x < 0]), np.ones(2, bool)), lambda x: 1),
         (pt.gammaln, special.gammaln),
         (pt.gamma, special.gamma),
         (lambda x: pt.iv(np.arange(4), x), lambda x: special.iv(np.arange(4), x).sum()),
