@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from filbert.core.errors import DataError, ModelError
 
 if TYPE_CHECKING:
     from filbert.models.model import Model
+
+
+@dataclass(frozen=True)
+class Translated:
+    """A PyMC or Bambi model that was translated elsewhere, as by the service's client."""
+
+    source: str
+    data: Any
 
 
 def _library(model: object) -> str | None:
@@ -30,6 +39,8 @@ def from_pymc(model: Any) -> tuple[Model, dict[str, Any]]:
 
 def imported(model: Any, data: Any) -> tuple[Any, Any]:
     """A PyMC or Bambi model as a `filbert.Model` and its data. Any other model and its data pass through."""
+    if isinstance(model, Translated):
+        return model.source, model.data
     if not _library(model):
         return model, data
     if data is not None:

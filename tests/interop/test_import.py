@@ -13,7 +13,7 @@ from pytensor.scan import until
 from scipy import special, stats
 
 import filbert
-from filbert.interop import arithmetic, distributions, from_pymc, imported
+from filbert.interop import Translated, arithmetic, distributions, from_pymc, imported
 from tests.support import bambi_models, pymc_models
 from tests.support.statistics import sample
 
@@ -217,6 +217,7 @@ def test_only_pymc_and_bambi_models_are_imported():
         from_pymc("x ~ Normal(0, 1)")
     with pytest.raises(filbert.DataError, match="its own data"):
         imported(pymc_models.build("schools"), {"y": [1]})
+    assert imported(Translated("text", {"y": 1}), None) == ("text", {"y": 1})
     code = "import sys, filbert.interop as i; i.imported('', 1); print({'pymc', 'filbert.models'} & {*sys.modules})"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
