@@ -9,7 +9,7 @@ KERNEL_TESTS := tests/kernel tests/gpu tests/shaders tests/graph tests/sampler/t
 .PHONY: demo test test-full lint tools lock
 
 demo: $(READY)
-	$(BIN)/filbert sample models/eight_schools.model models/eight_schools.json --seed 1 --target-accept 0.95
+	$(BIN)/filbert sample models/eight_schools.model models/eight_schools.json --seed 1
 
 # The first run gives lavapipe subgroups of 4, where it has 8 by default.
 test: lint tools
