@@ -37,7 +37,9 @@ pt.arctan2(v, w); pt.arcsinh(v); pt.arccosh(1 + p); pt.arctanh(p); pt.arcsin(p);
 pt.erf(v); pt.erfc(v); pt.erfcx(9 * v); pt.log(pt.erfc(v)); pt.erfinv(p); pt.erfcinv(p); pm.math.probit(p)
 pt.gamma(3 * v); pt.gammaln(p); pt.i0(v); pt.log(pt.i0(v))
 pt.i1(v); pt.ive(np.arange(3), p); pt.gammainc(1 + p, p); pt.gammaincc(2, p)
-pt.betainc(2, 3, p)
+pt.betainc(2, 3, p); pt.log(pt.gammainc(2, p)); 1 - pt.exp(v); pt.log1p(-pt.sigmoid(v)); s + v[:0].sum()
+v[np.arange(3)]; v[:0].set(1); pt.concatenate([pt.full((1, 3), s), pt.full((1, 3), p)]); pt.linalg.slogdet(S - 3)[0] * s
+s * scan(lambda a: 2 * a, None, pt.ones(()), n_steps=3); sparse.dot(scipy.sparse.csr_matrix(WIDE), M.T)
 pt.log(pt.sigmoid(v)); pt.log(1 - pt.sigmoid(v)); pt.log(1 + pt.exp(v)); pt.log(1 - pt.exp(-p)); pt.exp(v) - 1
 s / (1 + pt.exp(-v)); pt.exp(v) / (1 + pt.exp(v)); pt.log(pt.exp(v) + pt.exp(w)); pt.log(pt.exp(M).sum(1))
 pm.math.logit(p)
