@@ -42,8 +42,8 @@ def compare(scores: Mapping[str, Score], **options: Any) -> pd.DataFrame:
         if observed[name] != observed[first := next(iter(observed))]:
             raise DataError(
                 f"`{first}` and `{name}` cannot be compared, because their observed values differ. Both must observe "
-                "the same rows, in one order and on one scale: `y ~ LogNormal(…)` compares with `y ~ Normal(…)`, "
-                "and `log(y) ~ Normal(…)` does not."
+                "the same rows, in one order, with the same weights and on one scale: `y ~ LogNormal(…)` compares "
+                "with `y ~ Normal(…)`, and `log(y) ~ Normal(…)` does not."
             )
     table: pd.DataFrame = arviz_stats.compare(dict(scores), method=method, round_to="none")
     return table

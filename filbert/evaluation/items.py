@@ -158,20 +158,29 @@ class _Splitter:
         self._rows = dict(zip(map(str, labels), map(slice, [0, *ends], ends), strict=True))
         # Outside a table, an array along the columns of a matrix may have as many values as there are rows.
         across = {axis for name in request.data for axis in request.axes(name)[1:]} | {""}
-        self._along = {
-            name
-            for name, column in source.columns.items()
-            if column.values.shape[:1] == codes.shape
-            and (source.is_table or name not in request.data or across.isdisjoint(request.axes(name)[:1]))
-        }
+        self._axes: dict[str, int] = {}  # along which each column is split
+        for name, column in source.columns.items():
+            if key.dimensions and column.dimensions:
+                if key.dimensions[0] in column.dimensions:
+                    self._axes[name] = column.dimensions.index(key.dimensions[0])
+            elif column.values.shape[:1] == codes.shape and (
+                source.is_table or name not in request.data or across.isdisjoint(request.axes(name)[:1])
+            ):
+                self._axes[name] = 0
 
     def part(self, label: Any) -> Source:
         rows: NDArray[Any] = self._order[self._rows.get(str(label), slice(0))]
-        columns, index = dict(self.source.columns), None
-        for name in self._along:
-            column = columns[name].select(rows, 0)
-            if (whole := column.index(0)) is not None:
-                index = index if self.source.is_table and index is not None else whole.take(rows)
-                column = replace(column, indexes=(index, *column.indexes[1:]))
+        source, columns, index = self.source, dict(self.source.columns), None
+        for name, axis in self._axes.items():
+            column = columns[name].select(rows, axis)
+            if (
+                len(rows) == 1
+                and name in source.request.data
+                and column.values.ndim == len(source.request.axes(name)) + 1 > 1
+            ):
+                column = column.without_axis(axis)  # as in an array by item and week
+            elif (whole := column.index(axis)) is not None:
+                index = index if source.is_table and index is not None else whole.take(rows)
+                column = replace(column, indexes=(*column.indexes[:axis], index, *column.indexes[axis + 1 :]))
             columns[name] = column
-        return replace(self.source, columns=columns)
+        return replace(source, columns=columns)

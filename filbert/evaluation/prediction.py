@@ -72,7 +72,7 @@ def predict(model: ModelSource, trace: xr.DataTree, new_data: DataSource = None,
     if is_new:
         rows = _row_dimensions(fit.bound)
         new = read_data(parsed, new_data, kept_coordinates(dimensions, rows) | settings.coords, partial=True)
-        if len(new.absent) == len(parsed.data) and not settings.coords:
+        if len(new.absent) == len(parsed.data) and not (new.blank or settings.coords):
             raise next(iter(new.absent.values()), DataError("The model declares no data, so it takes no new data."))
         dimensions, changes = extended(dimensions, new, rows)
         names += _affected(fit.bound, changes, {name for name in parsed.data if name not in new.absent})

@@ -98,6 +98,8 @@ class Units:
         for item in (self.bound.observations[name] for block in self.blocks for name in block.names):
             with np.errstate(over="ignore"):
                 digest.update((np.asarray(item.value.value, np.float32) + 0.0).tobytes())
+            if item.weight and ((weights := np.asarray(item.weight.value, np.float32)) != 1).any():
+                digest.update(weights.tobytes())
             if isinstance(item.law, Censored):
                 for kind, flag in item.law.flags(item.outcomes).items():
                     digest.update(kind.encode() + np.asarray(item.present(flag).value, bool).tobytes())

@@ -17,7 +17,7 @@ from filbert.graph.structure import broadcast, broadcast_to, positions_of, take
 from filbert.models import syntax
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions
-from filbert.models.data.extension import Change
+from filbert.models.data.extension import Change, picked_dimensions
 from filbert.models.expressions import Evaluator
 from filbert.models.model import Model, Parameter
 from filbert.models.simulation import Lenient, Simulation, is_valid
@@ -36,7 +36,7 @@ class Reduction:
 
     value: Node
     axes: frozenset[Axis]  # of its operands
-    is_statistic: bool  # one number for a whole column, which stays whatever has changed
+    is_statistic: bool  # of a whole column or of all groups, so it stays whatever has changed
 
 
 class _Located(Evaluator):
@@ -50,7 +50,7 @@ class _Located(Evaluator):
 
 
 class Recorder(_Located):
-    """Notes every reduction of data: a function such as `mean`, a product with `@`, or a single element.
+    """Notes every reduction of data: a function such as `mean`, a product with `@`, or one element or row.
 
     So it does with a mean or a spread that has parameters in it, if a `~` reads it, as in `eta - mean(eta)`.
     """
@@ -62,6 +62,7 @@ class Recorder(_Located):
         laws = [step.distribution for step in model.steps if isinstance(step, Parameter | syntax.Tilde)]
         names = {name for law in laws for name in model.reached_from(law)}
         roots = [*laws, *(item.value for name, item in model.definitions.items() if name in names)]
+        self._picked = picked_dimensions(model)
         self._modelled = {item for root in roots for item in root.walk()}
 
     def node(self, expression: syntax.Expression) -> Node:
@@ -69,20 +70,24 @@ class Recorder(_Located):
         node = super().node(expression)
         axes = frozenset(self._operand_axes.pop())
         self._operand_axes[-1].update(node.shape)
+        if reduction := self._reduction(expression, node, axes):
+            self.reductions[*self.site, expression] = reduction
+        return node
+
+    def _reduction(self, expression: syntax.Expression, node: Node, axes: frozenset[Axis]) -> Reduction | None:
         function = getattr(expression, "function", None)
         is_function = function in REDUCTIONS - self.model.functions.keys()
-        is_element = isinstance(expression, syntax.Index) and not node.shape
-        if node.is_known and (is_function or is_element or getattr(expression, "operator", None) == "@"):
+        if not node.is_known:
+            if not is_function or function not in STATISTICS or (*self.site, expression)[0] not in self._modelled:
+                return None
+            inputs = (item.shape for item in in_order([node]) if item.kind is Kind.INPUT)
+            return Reduction(node, axes.difference(*inputs), is_statistic=False)
+        if is_function:
             has_column = any(self.model.data[name].dimensions for name in self.columns_in(expression))
-            self.reductions[*self.site, expression] = Reduction(
-                node, axes, is_function and has_column and not node.shape
-            )
-        elif is_function and function in STATISTICS and (*self.site, expression)[0] in self._modelled:
-            inputs = (item for item in in_order([node]) if item.kind is Kind.INPUT)
-            self.reductions[*self.site, expression] = Reduction(
-                node, axes.difference(*(item.shape for item in inputs)), False
-            )
-        return node
+            is_over_groups = any(axis.name in self._picked for axis in axes.difference(node.shape))
+            return Reduction(node, axes, has_column and (not node.shape or is_over_groups))
+        is_element = isinstance(expression, syntax.Index) and axes > set(node.shape)
+        return Reduction(node, axes, False) if is_element or getattr(expression, "operator", None) == "@" else None
 
 
 class _Replayer(_Located, Lenient):
@@ -102,10 +107,14 @@ class _Replayer(_Located, Lenient):
         ):
             with suppress(ModelError):  # a label names the same thing in the new data, if that has it
                 return super().node(expression)
-        if kept and (kept.is_statistic or (self.replaced & kept.axes and self.replaced.isdisjoint(kept.value.shape))):
+        if kept and self._stays(kept):
             value, is_unseen = _carried(kept.value, self.changes)
             return where(is_unseen, super().node(expression), value) if is_unseen else value
         return super().node(expression)
+
+    def _stays(self, kept: Reduction) -> bool:
+        is_statistic = kept.is_statistic and not any(axis.holds_rows for axis in kept.value.shape)
+        return self.replaced.isdisjoint(kept.value.shape) and (is_statistic or bool(self.replaced & kept.axes))
 
     def compare_text(self, expression: syntax.Binary) -> Node:
         try:

@@ -127,7 +127,7 @@ class Law(ABC):
         return log1mexp(self.log_cdf(x))
 
     def bounds(self) -> Bounds:
-        raise ModelError(f"{self.name} is for observations. It cannot declare a parameter.")
+        raise ModelError(f"{self.name} is for observations. It cannot declare a parameter, or be part of a truncation.")
 
     def fixed_transform(self) -> Transform | None:
         """For a support that bounds do not describe."""

@@ -55,6 +55,7 @@ class Observation:
     log_likelihood: Node
     law: Law
     outcomes: Node  # all of them, with stand-ins for the missing
+    weight: Node | None
     kept: NDArray[Any] | None = None
 
     @property
@@ -94,6 +95,7 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = N
         present = data(~edit.dropped, batch) * (present or 1.0)
     outcome = [_only_where(present, item) for item in law.outcome_requirements(value)]
     requirements, pointwise = [*law.argument_requirements()], broadcast_to(law.log_density(value), batch)
+    weight = None
     if "weight" in options:
         weight = evaluator.node(options["weight"])
         evaluator.checks.require_finite(weight, options["weight"])
@@ -107,13 +109,19 @@ def observe(evaluator: Evaluator, statement: syntax.Tilde, edit: Edit | None = N
     for axis in batch[:1]:
         axis.holds_rows = True
     if present is None:
-        return Observation(Term(statement.place, pointwise, conditions), value, pointwise, law, value)
+        return Observation(Term(statement.place, pointwise, conditions), value, pointwise, law, value, weight)
     kept = np.flatnonzero(np.asarray(present.value))
     rows = (Axis(len(kept), batch[0].name if len(batch) == 1 else None),)
     term = Term(statement.place, where(present, pointwise, 0.0), conditions)
     elements = positions_of(value).reshape(pointwise.size, -1)[kept]
     return Observation(
-        term, move(value, elements, rows + value.shape[len(batch) :]), move(pointwise, kept, rows), law, value, kept
+        term,
+        move(value, elements, rows + value.shape[len(batch) :]),
+        move(pointwise, kept, rows),
+        law,
+        value,
+        weight,
+        kept,
     )
 
 

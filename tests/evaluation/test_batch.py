@@ -3,6 +3,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import filbert
 from filbert.core.batches import Batch
@@ -342,3 +343,12 @@ def test_labels_that_differ_only_in_case_are_items_once_they_are_listed(tmp_path
         run(MEAN, path, by="sku")
     results = run(MEAN, path, by="sku", coords={"sku": ["a1", "A1"]}, output=tmp_path / "out", keep_traces=True)
     assert [results[label].trace["observed_data"]["y"].item() for label in ("a1", "A1")] == [0, 20]
+
+
+@pytest.mark.parametrize("order", [("sku", "row"), ("row", "sku")])
+def test_a_dataset_is_split_along_a_dimension(order):
+    model = "data y[row], x[row], m; mu ~ Normal(m, 1); y ~ Normal(mu + x, 1)"
+    arrays = {"y": (("sku", "row"), [[1, 2], [30, 40]]), "x": ("row", [0, 5]), "m": ("sku", [0, 9])}
+    alone = {"a": {"y": [30, 40], "x": [0, 5], "m": 9}, "b": {"y": [1, 2], "x": [0, 5], "m": 0}}
+    panel = xr.Dataset(arrays, {"sku": ["b", "a"]}).transpose(*order)
+    assert run(model, panel, by="sku").table.equals(run(model, alone).table)

@@ -319,3 +319,45 @@ def test_a_missing_category_is_an_error_where_it_selects():
     for y, words in (["a", None, "b"], "`y` is missing in row 1"), ([None] * 3, "`y` is missing in every row"):
         with pytest.raises(filbert.DataError, match=words):
             quick(model, {"y": y, "z": [1, 2, 3]}, coords={"kind": ["a", "b"]})
+
+
+def test_statistics_of_a_matrix_keep_their_fitted_values():
+    model = """
+    data y[row], X[row, f], g[row], U[g, f]
+    a[g] ~ Normal(0, 1)
+    centred := U - mean(U, axis=0); totals := sum(U, axis=1); gap := X - X[0]
+    y ~ Normal(a[g], 1)
+    """
+    old = {"y": [0, 0], "X": [[1, 2], [3, 4]], "g": ["a", "b"], "U": pd.DataFrame([[0, 2], [2, 4]], ["a", "b"])}
+    trace = quick(model, old, draws=5)
+    for label in "b", "c":
+        new = {"X": [[9, 9]], "g": [label], "U": pd.DataFrame([[10, 10]], [label])}
+        drawn = predict(model, trace, new)["predictions"].dataset.isel(chain=0, draw=0).sel(g=["a", label])
+        assert drawn["centred"].to_numpy().tolist() == [[-1, -1], [9, 7]]
+        assert drawn["totals"].to_numpy().tolist() == [2, 20]
+        assert drawn["gap"].to_numpy().tolist() == [[8, 7]]
+
+
+def test_a_sum_over_groups_for_each_row_follows_the_new_group_values():
+    model = """
+    data y[row], g[row], W[row, g], u[g]
+    a[g] ~ Normal(0, 1); near := sum(W * u, axis=1); y ~ Normal(a[g] + near, 1)
+    """
+    old = {"y": [0, 0], "g": ["a", "b"], "W": [[1, 1], [0, 1]], "u": [1, 2]}
+    trace = quick(model, old, draws=5, coords={"g": ["a", "b"]})
+    drawn = predict(model, trace, {"u": pd.Series({"a": 10, "b": 20})})["predictions"]
+    assert drawn["near"][0, 0].to_numpy().tolist() == [30, 20]
+
+
+def test_a_misspelt_column_is_refused_though_the_others_repeat_the_fitted_rows(houses):
+    with pytest.raises(filbert.DataError, match="has no `x`"):
+        predict(GROUPS, houses, HOUSES.rename(columns={"x": "xx"}))
+
+
+def test_a_blank_outcome_gives_the_number_of_rows():
+    model, blank = "data y[row]; m ~ Normal(0, 1); y ~ Normal(m, 1)", {"y": [np.nan] * 3}
+    assert sample_prior(model, blank, draws=5)["prior_predictive"]["y"].shape == (1, 5, 3)
+    assert predict(model, quick(model, {"y": [1]}), blank)["predictions"]["y"].shape == (2, 200, 3)
+    assert filbert.calibrate(model, blank, simulations=10, draws=50, seed=1, progress=False).attrs["failed_fits"] == 0
+    with pytest.raises(filbert.DataError, match="missing in every row"):
+        quick(model, blank)

@@ -220,3 +220,13 @@ def test_refits_stay_in_the_mode_that_init_chose():
     model = "data y[row]; m ~ Normal(0, 20); y ~ Normal(where(m > 5, m, 30 + (m + 10) ** 2), 1)"
     trace = sample(model, {"y": [10.0] * 6}, init={"m": 10}, chains=2, draws=200, tune=50)
     assert filbert.kfold(model, trace, k=10**30, progress=False).elpd == pytest.approx(-6.06, abs=0.2)
+
+
+def test_models_that_weigh_their_rows_differently_are_not_compared():
+    models = [f"data y[row]; m ~ Normal(0, 1); y ~ Normal(m, 3{more})" for more in ("", ", weight=1", ", weight=2")]
+    plain, once, twice = (
+        filbert.loo(item, sample(item, {"y": [1, 2, 3]}, draws=100), progress=False) for item in models
+    )
+    assert len(filbert.compare({"plain": plain, "once": once})) == 2
+    with pytest.raises(filbert.DataError, match="the same weights"):
+        filbert.compare({"plain": plain, "twice": twice})

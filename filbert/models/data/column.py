@@ -67,6 +67,13 @@ class Column:
     def without_index(self, axis: int) -> Column:
         return replace(self, indexes=tuple(None if at == axis else index for at, index in enumerate(self.indexes)))
 
+    def without_axis(self, axis: int) -> Column:
+        """One of length 1."""
+        indexes, names = self.indexes, self.dimensions
+        return Column(
+            self.name, self.values.squeeze(axis), indexes[:axis] + indexes[axis + 1 :], names[:axis] + names[axis + 1 :]
+        )
+
     def transposed(self, dimensions: Sequence[str]) -> Column:
         """With each axis that has one of these names in that name's place. The others keep their order."""
         if (

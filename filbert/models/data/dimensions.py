@@ -42,6 +42,7 @@ class Dimensions:
     ) -> None:
         self.model, self.by_name, self.absent, self._columns = model, by_name, absent, columns
         self.unnamed_axes = dict(unnamed_axes or {})
+        self.blank: set[str] = set()  # outcomes that count as absent, but give the number of rows
 
     def unnamed(self, length: int) -> Axis:
         return self.unnamed_axes.setdefault(length, Axis(length, static=length <= 64))
@@ -119,13 +120,13 @@ class Joined(Dimensions):
         self._pickers: dict[str, list[Data]] = {}
         self._whole: dict[str, Column] = {}  # the pickers, with stand-ins for missing outcomes
         for name, column in self._raw.items():
-            if not (target := indexed_dimension(model, model.data[name])):
-                continue
-            try:
-                self._whole[name] = column.filled() if name in model.outcomes.values() else column
+            is_outcome = name in model.outcomes.values()
+            if is_outcome and np.all(pd.isna(column.values)):
+                self.blank.add(name)
+                self.absent = {**self.absent, name: DataError(f"`{name}` is missing in every row.")}
+            elif target := indexed_dimension(model, model.data[name]):
+                self._whole[name] = column.filled() if is_outcome else column
                 self._pickers.setdefault(target, []).append(model.data[name])
-            except DataError as error:  # new data may leave its outcome blank
-                self.absent = {**self.absent, name: error}
         self._factors = {name: self._whole[name].factorize() for name in label_columns(model) if name in self._whole}
 
     def find(self, name: str) -> Dimension | None:

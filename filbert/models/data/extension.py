@@ -80,10 +80,12 @@ def extended(fitted: Dimensions, new: Dimensions, rows: Collection[str]) -> tupl
         elif name in rows and name not in picked:
             by_name[name] = replace(given, axis=old.axis)
     replaced = {str(change.axis.name) for change in changes.values() if change.is_replaced}
-    columns, absent = {}, {}
+    # Even where the new rows repeat the fitted ones, a column that they lack may be a misspelt one.
+    given_rows = {axis for name, data in model.data.items() if name not in new.absent for axis in _axes(data)[:1]}
+    renewed, columns, absent = replaced | (given_rows & set(rows)) - picked, {}, {}
     for name, data in model.data.items():
         axes = _axes(data)
-        if name in new.absent and replaced.intersection(axes):
+        if name in new.absent and renewed.intersection(axes):
             absent[name] = new.absent[name]
         elif name in new.absent and (grown := [item for item in changes.values() if item.axis.name in axes]):
             unseen = f"the unseen {grown[0].axis.name} {grown[0].unseen[0]!r}"
