@@ -26,8 +26,9 @@ from filbert.core.errors import DataError, LimitError, ModelError, ServiceError,
 from filbert.core.files import flush
 from filbert.core.scores import score_from_tree
 from filbert.core.trace_io import HDF5_SIGNATURE, read_trace
+from filbert.interop import Translated
 from filbert.models.data.files import READERS
-from filbert.models.model import Model, as_model
+from filbert.models.model import as_model
 
 
 @dataclass(frozen=True)
@@ -50,28 +51,30 @@ class Inputs:
             "trace": self.trace,
             "scores": lambda values: {name: self.score(value) for name, value in values.items()},
         }
-        if (
-            isinstance(body, BatchBody)
-            and isinstance(body.model, list | tuple | dict)
-            and not _reference(body.model, "model_id")
-        ):
-            readers["model"] = lambda values: _each(self.text, values)
-        elif isinstance(body, BatchBody) and body.by is None:
-            readers["data"] = self.data_sets
+        if isinstance(body, BatchBody):
+            models = self._stored(body.model)
+            if isinstance(models, list | tuple | dict) and not _reference(models, "model_id"):
+                readers["model"] = lambda _: _each(self.source, models)
+            elif body.by is None:
+                readers["data"] = self.data_sets
         given = body.model_fields_set - JobBody.model_fields.keys()
         return {
             name: readers.get(name, lambda same: same)(item) for name, item in body if name in given or name in readers
         }
 
-    def text(self, value: Any) -> str:
+    def source(self, value: Any) -> str | Translated:
+        """A translation is the client's, of a PyMC model."""
         if id := _reference(value, "model_id"):
             return self._fetched(ModelRecord, id).read_text(encoding="utf-8")
-        if not isinstance(value, str):
-            raise ModelError('A model is its text, or {"model_id": …}.')
-        return value
+        match self._stored(value):
+            case str(text):
+                return text
+            case {"translation": tuple([str(text), data])}:
+                return Translated(text, self.data(data))
+        raise ModelError('A model is its text, or {"model_id": …}.')
 
-    def model(self, value: Any) -> Model:
-        return as_model(self.text(value))
+    def model(self, value: Any) -> Any:
+        return as_model(source) if isinstance(source := self.source(value), str) else source
 
     def trace(self, value: Any) -> xr.DataTree:
         id = _reference(value, "job_id")

@@ -19,6 +19,7 @@ from filbert.core.errors import SamplingError, SamplingWarning, ServiceError
 from filbert.core.progress import Status
 from filbert.core.scores import score_to_tree
 from filbert.cpu.device import cpu_device
+from filbert.evaluation.arguments import with_data
 from filbert.evaluation.batch import batch
 from filbert.evaluation.calibration import calibrate
 from filbert.evaluation.items import items_of
@@ -61,7 +62,7 @@ class Kind[B: JobBody](ABC):
 class Sample(Kind[SampleBody]):
     def _bound(self) -> BoundModel:
         inputs = self.work.inputs
-        return bind(inputs.model(self.body.model), inputs.data(self.body.data), self.body.coords)
+        return bind(*with_data(inputs.model(self.body.model), inputs.data(self.body.data)), self.body.coords)
 
     def _checkpoint(self) -> Any:
         """One from another version is of no use, and the run then starts again."""

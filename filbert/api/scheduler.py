@@ -167,7 +167,7 @@ class Scheduler:
         turns = {entry: entry.turn for entry in self.entries.values() if entry.turn}
         places = size - sum(entry.can_pause or now - turn.began < ASIDE_SECONDS for entry, turn in turns.items())
         unpausable = sum(not entry.can_pause for entry in turns)
-        unserved = -sum(turn.is_pausing for turn in turns.values())
+        unserved = -sum(turn.is_pausing or entry.is_ending for entry, turn in turns.items())
         waiting = (entry for entry in self.entries.values() if not entry.turn and not entry.is_ending)
         for entry in sorted(waiting, key=lambda entry: entry.due):
             if not entry.can_pause and unpausable >= 2 * size:

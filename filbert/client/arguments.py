@@ -13,23 +13,30 @@ from filbert.interop import imported
 
 def portable_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """A PyMC or Bambi model is translated here, so that only text and data leave this machine."""
-    body, is_batch = dict(arguments), arguments.get("kind") == "batch"
-    model, data = imported(body["model"], body.get("data"))
+    body, model, is_batch = dict(arguments), arguments["model"], arguments.get("kind") == "batch"
     if is_batch and isinstance(model, Mapping):
-        body["model"] = {label: portable_model(each) for label, each in model.items()}
+        body["model"] = {label: _with_own_data(each, body.get("data")) for label, each in model.items()}
     elif is_batch and isinstance(model, list | tuple):
-        body["model"] = list(map(portable_model, model))
+        body["model"] = [_with_own_data(each, body.get("data")) for each in model]
+    elif "trace" in body:
+        body["model"] = _with_own_data(model, None)
     else:
-        body["model"] = portable_model(model)
-        if is_batch and body.get("by") is None:
-            data = _data_sets(data)
-    if data is not None and ("trace" not in body or "data" in body):
-        body["data"] = data
+        model, data = imported(model, body.get("data"))
+        body |= {"model": portable_model(model), "data": _data_sets(data) if is_batch and not body.get("by") else data}
     converters = {"data": portable_data, "new_data": portable_data, "simulator": portable_model, "trace": _trace}
     return body | {name: convert(body[name]) for name, convert in converters.items() if body.get(name) is not None}
 
 
+def _with_own_data(model: Any, data: Any) -> Any:
+    translated, own = imported(model, data)
+    return portable_model(model) if translated is model else {"translation": (translated.source, own)}
+
+
 def _data_sets(data: Any) -> Any:
+    from pandas.api.typing import DataFrameGroupBy
+
+    if isinstance(data, DataFrameGroupBy):
+        return dict(iter(data))
     if isinstance(data, Iterator):
         return list(map(copy.deepcopy, data))  # it may fill the same arrays again
     return {label: portable_data(each) for label, each in data.items()} if isinstance(data, dict) else data

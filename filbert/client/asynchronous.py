@@ -192,9 +192,9 @@ class AsyncClient:
 
         compute = self._connection.transport.compute
         body = await compute(functools.partial(portable_arguments, arguments))
-        for name in body.keys() & {"data", "new_data", "trace"}:
+        for name in body.keys() & {"model", "data", "new_data", "trace"}:
             parts = await compute(functools.partial(to_parts, body[name]))
-            if sum(map(len, parts)) > MAX_INLINE_BYTES:
+            if sum(map(len, parts)) > MAX_INLINE_BYTES and not isinstance(body[name], str):
                 body[name] = portable_data(await self._upload(parts))
         return body
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.api.servers import Server
+from tests.api.servers import Server, eventually
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +21,4 @@ def client(server):
     yield server.client
     for job in server.client.jobs("running") + server.client.jobs("queued"):
         job.cancel()
+    eventually(lambda: not any((server.folder / "scratch").iterdir()))  # so that every worker is idle

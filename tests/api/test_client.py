@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import inspect
+import re
 import signal
 import socket
 import subprocess
@@ -220,6 +221,13 @@ def test_the_asynchronous_client_runs_jobs_side_by_side_and_cancels(server, clie
 
     for seed, trace in enumerate(asyncio.run(main())):
         assert_same_trace(trace, filbert.sample(**BODY | {"seed": seed}))
+
+
+def test_the_example_in_the_docs_runs(server, capsys):
+    [example] = re.findall(r"(?s)```py\n(.*?)```", (MODELS.parent / "docs" / "http.md").read_text(encoding="utf-8"))
+    exec(example.replace("http://127.0.0.1:8000", server.url), names := {})
+    assert names["longer"]["posterior"].sizes["draw"] == 5000
+    assert "elpd_loo" in capsys.readouterr().out
 
 
 def test_both_clients_have_the_same_methods():

@@ -85,6 +85,7 @@ def test_every_form_of_batch_is_the_local_one(client, tmp_path):
     (path := tmp_path / "a.csv").write_text("y\n1\n2\n")
     for model, data, options in [
         (MODEL, TABLE, {"by": "shop"}),
+        (MODEL, TABLE.groupby("shop"), {}),
         (MODEL, [{"y": [1]}, {"z": [1]}, path], {}),
         (MODEL, {7: {"y": [1]}, 3: path}, {}),
         ({"a": MODEL, "wrong": "x ~", "b": filbert.Model(LINE)}, DATA, {}),
@@ -150,7 +151,15 @@ def test_a_pymc_model_is_translated_by_the_client(client):
     pm = pytest.importorskip("pymc")
     with pm.Model(coords={"g": ["a", "b"]}) as model:
         pm.Normal("y", pm.Normal("mu", dims="g"), 1, observed=[1.0, 3.0], dims="g")
-    assert_same_trace(client.sample(model, **SMALL), filbert.sample(model, **SMALL))
+    with pm.Model() as other:
+        pm.StudentT("y", nu=4, mu=pm.Normal("mu"), observed=np.linspace(0, 1, 70_000))
+    assert_same_trace(trace := client.sample(model, **SMALL), filbert.sample(model, **SMALL))
+    assert client.loo(model, trace).elpd == filbert.loo(model, trace).elpd
+    with pytest.raises(filbert.DataError, match="present data only"):
+        client.predict(model, trace, {"y": [1, 2]})
+    models = {"a": model, "b": other}
+    assert_same_batch(batch := client.batch(models, **SMALL), filbert.batch(models, **SMALL))
+    assert set(batch.statuses["status"]) == {"succeeded"}
 
 
 @pytest.mark.slow

@@ -333,6 +333,7 @@ def test_a_key_sees_only_its_own_and_has_its_own_queue(tmp_path):
         assert not any(key in server.log_path.read_text() for key in KEYS.values())
 
 
+@pytest.mark.slow
 def test_a_retention_time_deletes_only_what_has_finished(tmp_path):
     with Server(tmp_path, retention_days=0.5 / 86_400) as server:
         running = server.client.submit(MODEL, server.client.upload(BODY["data"]), draws=10**9, thin=10**4)

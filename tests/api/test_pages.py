@@ -71,6 +71,7 @@ def test_a_newcomer_runs_a_model_and_reads_its_report(server, client, page, tmp_
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_the_page_asks_for_a_key(page, tmp_path):
     with Server(tmp_path, api_keys=f"ann:{'a' * 16}") as server:
         page.goto(server.url)
