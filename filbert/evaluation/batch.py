@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from filbert.core.batches import SUCCEEDED, Batch, Record
@@ -12,7 +13,7 @@ from filbert.core.errors import FilbertError, SamplingWarning
 from filbert.core.evaluation import LocalBatchOptions
 from filbert.evaluation.arguments import with_data
 from filbert.evaluation.binder import Binder
-from filbert.evaluation.chunks import Results, Survey, Task, failure, fit_chunk, survey
+from filbert.evaluation.chunks import Results, Survey, Task, data_elements, failure, fit_chunk, survey
 from filbert.evaluation.fits import FIRST_FOR_A_CORE, MAX_TOGETHER
 from filbert.evaluation.items import Items, Reader, items_of
 from filbert.evaluation.stores import FolderStore, MemoryStore
@@ -78,7 +79,7 @@ class _Runner:
         advance: Callable[[int], None],
     ) -> None:
         self.items, self.options, self.store, self.workers, self.advance = items, options, store, workers, advance
-        self.surveys: dict[Model, tuple[Survey, Any, int]] = {}  # with the plan, and the elements of the surveyed data
+        self.surveys: dict[Model, Survey] = {}
         self.failures: list[Record] = []  # that the store does not have yet
         self.waiting: dict[int, Task] = {}  # by position
         self.postponed: list[Task] = []
@@ -112,41 +113,37 @@ class _Runner:
             record = {"item": str(label), "position": position}
             try:
                 dimensions = reader.read(*with_data(model, data))
-                elements, is_done = _elements(dimensions), self.store.has(record, dimensions)
+                elements, is_done = data_elements(dimensions), self.store.has(record, dimensions)
             except FilbertError as error:
                 self.failures.append(failure(record, error))
                 continue
             if is_done:
                 self.advance(1)
-            elif problem := self._survey(dimensions, elements):
+            elif problem := self._survey(dimensions):
                 self.failures.append(failure(record, problem))
             else:
-                yield Task(record, dimensions, elements, self.surveys[dimensions.model][1])
+                yield Task(record, dimensions, elements, self.surveys[dimensions.model].plan)
 
-    def _survey(self, dimensions: Dimensions, elements: int) -> FilbertError | None:
+    def _survey(self, dimensions: Dimensions) -> FilbertError | None:
         """The first item of a model that binds sets its plan, unless the store has one."""
         if (model := dimensions.model) not in self.surveys:
             count = min(self.items.count or MAX_TOGETHER, MAX_TOGETHER) if self.items.model else 1
             if isinstance(found := self.workers.call(survey, dimensions, count, self.options), FilbertError):
                 return found
-            self.surveys[model] = found, self.store.plan(model.source, found.plan), elements
+            self.surveys[model] = replace(found, plan=self.store.plan(model.source, found.plan))
         return None
 
     def _chunks(self, tasks: Iterable[Task]) -> Iterator[list[Task]]:
         """A GPU takes all that fit its memory. On the CPU, results come every second or two."""
         chunk, size = [], 0.0
         for task in tasks:
-            typical, _, elements = self.surveys[task.dimensions.model]
+            typical = self.surveys[task.dimensions.model]
             share = math.ceil(self.items.count / self.workers.workers) if self.items.count else MAX_TOGETHER
             most = min(self.growth * typical.cores if typical.cores else MAX_TOGETHER, MAX_TOGETHER, share)
-            size += typical.size * max(task.elements / elements, 1)
+            size += typical.size * max(task.elements / typical.elements, 1)
             chunk.append(self.waiting.setdefault(task.record["position"], task))
             if len(chunk) >= most or size + typical.size > typical.budget:
                 yield chunk
                 chunk, size = [], 0.0
         if chunk:
             yield chunk
-
-
-def _elements(dimensions: Dimensions) -> int:
-    return 1 + sum(dimensions.column(name).values.size for name in dimensions.model.data)

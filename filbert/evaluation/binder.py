@@ -16,6 +16,7 @@ from filbert.graph.node import data
 from filbert.graph.tape import Tape, with_values
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
+from filbert.models.data.joins import Dimension
 from filbert.models.expressions import Evaluator
 from filbert.models.model import Model
 from filbert.sampler.diagnosis import row_labels
@@ -81,11 +82,7 @@ class _Template:
         own = self.bound.model.dimensions
         for name, ours in own.by_name.items():
             theirs = dimensions.get(name)
-            if (ours.axis.length, ours.has_given_order, ours.labels is None) != (
-                theirs.axis.length,
-                theirs.has_given_order,
-                theirs.labels is None,
-            ):
+            if _traits(ours) != _traits(theirs):
                 return False
             if (ours.labels is not None or name in self.indexed) and not _are_same(ours.index, theirs.index):
                 return False
@@ -96,6 +93,10 @@ class _Template:
             and _are_same(ours.categories, theirs.categories)
             for ours, theirs in columns
         )
+
+
+def _traits(dimension: Dimension) -> Hashable:
+    return dimension.axis.length, dimension.has_given_order, dimension.labels is None
 
 
 def _are_same(ours: Any, theirs: Any) -> bool:

@@ -17,14 +17,16 @@ from numpy.typing import NDArray
 from filbert.core.batches import FAILED, SUCCEEDED, TIMED_OUT, Record, table_schema
 from filbert.core.errors import DeadlineError, FilbertError
 from filbert.core.evaluation import BatchOptions
+from filbert.cpu.device import cpu_device
 from filbert.evaluation.binder import Binder, Bound
-from filbert.evaluation.fits import fit_bytes, memory_budget, summarise_fits
+from filbert.evaluation.fits import CPU_BYTES, fit_bytes, memory_budget, summarise_fits
 from filbert.evaluation.watch import stop_if
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions
 from filbert.sampler.batch import plan_batch, sample_many
 from filbert.sampler.diagnosis import Counts, findings_from
 from filbert.sampler.engine import Engine
+from filbert.sampler.memory import Needs, require_room
 from filbert.sampler.run import Run
 from filbert.sampler.start import require_samplable
 from filbert.sampler.summaries import COLUMNS
@@ -64,10 +66,11 @@ class Results:
 class Survey:
     """What a typical item says of the batch, on a machine that will run it."""
 
-    plan: dict[str, str]
+    plan: Mapping[str, str]
     cores: int | None  # unless it runs on a GPU
     budget: int  # bytes for a chunk
     size: int  # bytes for this item
+    elements: int  # of its data
 
 
 class _Postponed(FilbertError):
@@ -76,6 +79,10 @@ class _Postponed(FilbertError):
 
 def failure(record: Record, error: FilbertError) -> Record:
     return record | {"status": TIMED_OUT if isinstance(error, DeadlineError) else FAILED, "error": str(error)}
+
+
+def data_elements(dimensions: Dimensions) -> int:
+    return 1 + sum(dimensions.column(name).values.size for name in dimensions.model.data)
 
 
 def survey(dimensions: Dimensions, count: int, options: BatchOptions) -> Survey | FilbertError:
@@ -89,7 +96,7 @@ def survey(dimensions: Dimensions, count: int, options: BatchOptions) -> Survey 
     # Each worker has a GPU of its own, so a number stays only if it was asked for.
     device = options.device if ":" in options.device else plan.info.id.partition(":")[0]
     cores = plan.info.max_threads if plan.info.kind == "cpu" else None
-    return Survey(plan.options | {"device": device}, cores, memory_budget(plan.info), size)
+    return Survey(plan.options | {"device": device}, cores, memory_budget(plan.info), size, data_elements(dimensions))
 
 
 def fit_chunk(
@@ -135,6 +142,8 @@ def _bind(
     for task in tasks:
         try:
             bound = (binder or Binder(task.dimensions.model, options)).bind(task.dimensions)
+            if (size := 8 * len(bound.labels) * options.chains * options.kept_rows[1]) > CPU_BYTES:
+                require_room(Needs(0, size), cpu_device().info)
         except FilbertError as error:
             results.records.append(failure(task.record, error))
         else:

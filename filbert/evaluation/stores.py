@@ -97,16 +97,17 @@ class FolderStore(MemoryStore):
             numbers = (path.name.partition("-")[0] for path in (folder / PARTS).glob("*.parquet"))
             self._count = max(map(int, filter(str.isdecimal, numbers)), default=0)
             if options.format == "csv":
-                self._export_summary()
+                self._export_summary(self._summary)
 
     def _resume(self, old: dict[str, Any]) -> None:
         ours: Any = self._manifest["settings"]
         differences = [
             name for name in ours if json.dumps(old["settings"].get(name, ours[name])) != json.dumps(ours[name])
         ]
-        differences += ["seed"] * (self.options.seed not in (None, old["seed"])) + ["labels"] * (
-            old["is_numbered"] != self.is_numbered
-        )
+        if self.options.seed not in (None, old["seed"]):
+            differences.append("seed")
+        if old["is_numbered"] != self.is_numbered:
+            differences.append("labels")
         if differences:
             raise SettingsError(
                 f"{self.folder} has the results of a batch that differs in `{'`, `'.join(differences)}`. "
@@ -171,17 +172,20 @@ class FolderStore(MemoryStore):
         with self._writing():
             if self._restored:
                 self._write_part(Results(self._restored))
-            self._export_summary()
             statuses = batches.status_table((self._earlier | self.records).values())
-            self._export(self.folder / f"items.{self.options.format}", STATUS_SCHEMA, [statuses])
+            # Tables that an earlier run wrote in the other format must not go stale.
+            for path in self.folder / "summary.parquet", self.folder / "summary.csv":
+                if path == self._summary or path.exists():
+                    self._export_summary(path)
+                    self._export(path.with_stem("items"), STATUS_SCHEMA, [statuses])
 
-    def _export_summary(self) -> None:
-        self._export(self._summary, SCHEMA, batches.read_tables(self.folder, self._earlier | self.records))
+    def _export_summary(self, path: Path) -> None:
+        self._export(path, SCHEMA, batches.read_tables(self.folder, self._earlier | self.records))
 
     def _export(self, path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
         empty, tables = typed(schema.empty_table(), self.is_numbered), (typed(part, self.is_numbered) for part in parts)
         with _durably(path) as file:
-            if self.options.format == "csv":
+            if path.suffix == ".csv":
                 write_csv(empty, file, has_header=True)
                 for table in tables:
                     write_csv(table, file, has_header=False)

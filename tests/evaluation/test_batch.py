@@ -1,4 +1,5 @@
 import threading
+import types
 
 import numpy as np
 import pandas as pd
@@ -352,3 +353,16 @@ def test_a_dataset_is_split_along_a_dimension(order):
     alone = {"a": {"y": [30, 40], "x": [0, 5], "m": 9}, "b": {"y": [1, 2], "x": [0, 5], "m": 0}}
     panel = xr.Dataset(arrays, {"sku": ["b", "a"]}).transpose(*order)
     assert run(model, panel, by="sku").table.equals(run(model, alone).table)
+
+
+def test_an_item_whose_summary_cannot_fit_in_memory_fails_alone(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(available=10**9, total=10**9))
+    results = run("data n; dim k = n; a ~ Normal(0, 1); b := a * ones(k)", [{"n": 2}, {"n": 10**5}], draws=1000)
+    assert results[0].status == "succeeded"
+    assert "needs memory" in results[1].error
+
+
+def test_tables_in_the_other_format_are_renewed_too(tmp_path):
+    run(MEAN, [{"y": [0]}], output=tmp_path, format="csv")
+    results = run(MEAN, [{"y": [20]}], output=tmp_path)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "summary.csv"), results.table)
