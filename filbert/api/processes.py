@@ -142,4 +142,4 @@ async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
     try:
         yield folder
     finally:
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder, True)  # nobody need wait for it

@@ -86,5 +86,6 @@ def _cells(table: Table) -> dict[str, Any]:
 def _cell(column: Any, value: Any, is_flagged: bool) -> dict[str, str]:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     form = FORMS.get(str(column).partition("_")[0], "{:.4g}") if isinstance(value, float) else "{}"
+    form = "{:.1f}" if form == "{:.4g}" and 1e3 <= abs(value) < 1e12 else form
     text = "" if value is None or value is pd.NA else "" if value != value else form.format(value)
     return {"text": text, "style": "number" * is_number + " flagged" * bool(is_flagged)}
