@@ -85,6 +85,11 @@ class Recorder(_Located):
         if is_function:
             has_column = any(self.model.data[name].dimensions for name in self.columns_in(expression))
             is_over_groups = any(axis.name in self._picked for axis in axes.difference(node.shape))
+            if all(axis.name for axis in node.shape):  # a slice hides the axis that it was taken along
+                shapes = (
+                    self.dimensions.shape(self.model.data[name].dimensions) for name in self.columns_in(expression)
+                )
+                axes = axes.union(*shapes)
             return Reduction(node, axes, has_column and (not node.shape or is_over_groups))
         is_element = isinstance(expression, syntax.Index) and axes > set(node.shape)
         return Reduction(node, axes, False) if is_element or getattr(expression, "operator", None) == "@" else None

@@ -61,6 +61,8 @@ class AccuracyCheck:
         is_early: bool = False,
     ) -> PrecisionError | None:
         """The arrays are by chain, and the first two then by draw."""
+        if not is_early and positions.shape[1] >= POINTS and not np.ptp(positions, axis=1).all():
+            return self._failure("a parameter does not move")
         numbers = np.arange(min(EARLY_POINTS if is_early else POINTS, values[:, ::SPACING].size))
         chains, rows = numbers % len(values), numbers // len(values) * SPACING
         positions, values = positions[chains, rows].astype(np.float64), values[chains, rows]

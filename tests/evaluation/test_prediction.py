@@ -361,3 +361,11 @@ def test_a_blank_outcome_gives_the_number_of_rows():
     assert filbert.calibrate(model, blank, simulations=10, draws=50, seed=1, progress=False).attrs["failed_fits"] == 0
     with pytest.raises(filbert.DataError, match="missing in every row"):
         quick(model, blank)
+
+
+def test_a_mean_of_some_rows_keeps_its_fitted_value():
+    model = "data X[row, k], y[row]\nb[k] ~ Normal(0, 1)\nm := (X - mean(X[1:], axis=0)) @ b\ny ~ Normal(m, 1)"
+    X, new = np.random.default_rng(0).normal(size=(2, 6, 2))
+    trace = filbert.sample(model, {"X": X, "y": np.zeros(6)}, draws=5, seed=1, progress=False)
+    predicted = filbert.predict(model, trace, {"X": new})["predictions"]["m"]
+    np.testing.assert_allclose(predicted, trace["posterior"]["b"].to_numpy() @ (new - X[1:].mean(axis=0)).T)

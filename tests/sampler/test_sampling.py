@@ -236,6 +236,10 @@ def test_f32_is_an_error_where_it_is_too_coarse():
         sample(model, {"y": np.tile([-1.0, 1.0], 500_000)}, precision="f32", tune=60, draws=1, max_tree_depth=4)
     with pytest.raises(filbert.PrecisionError, match="too coarse"):
         sample("x ~ Normal(1e6, 0.1)", precision="f32", init={"x": 1e6})
+    far = "data y[row]; m ~ Normal(0, 1e9); s ~ HalfNormal(1); y ~ Normal(m, s)"
+    for seed in range(8):
+        with pytest.raises(filbert.PrecisionError, match="too coarse"):
+            sample(far, {"y": 1e7 + np.arange(9) / 100}, precision="f32", seed=seed, chains=2, draws=200)
 
 
 @pytest.mark.parametrize(("precision", "is_rewritten"), [("auto", True), ("auto", False), ("f64", False)])
