@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ IN_CI = bool(os.environ.get("CI"))
 
 
 def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["FILBERT_CACHE_DIR"] = str(Path(SCRATCH.name) / "cache")
     manifests = Path("/usr/share/vulkan/explicit_layer.d").glob("*.json")
     if any(json.loads(path.read_text()).get("layer", {}).get("name") == LAYER for path in manifests):
