@@ -20,9 +20,9 @@ class Filbert:
     def __init__(self, **options):
         import xarray  # noqa: F401
 
-        from filbert import sample
+        from filbert import batch, sample
 
-        self.sample = partial(sample, progress=False, draws=DRAWS, **options)
+        self.sample, self.batch = (partial(call, progress=False, draws=DRAWS, **options) for call in (sample, batch))
 
     def prepare(self, workload, data):
         from filbert import Model
@@ -38,12 +38,10 @@ class Filbert:
         return run
 
     def prepare_batch(self, workload, data):
-        from filbert import batch
-
         sets = [dict(zip(data, arrays, strict=True)) for arrays in zip(*data.values(), strict=True)]
 
         def run(seed):
-            results = batch(workload.model, sets, seed=seed, **self.sample.keywords)
+            results = self.batch(workload.model, sets, seed=seed)
             assert (results.statuses["status"] == "succeeded").all()
             return len(sets), {"r_hat": float(results.table["r_hat"].max())}
 
