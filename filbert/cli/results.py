@@ -28,6 +28,10 @@ class Results:
                 raise TraceError(f"{path} cannot be written: it is not a file in a folder that can be written to.")
             if path.exists() and any(given and given.exists() and path.samefile(given) for given in self.inputs):
                 raise TraceError(f"The result would overwrite {path}, which is an input.")
+        if self.output:
+            from filbert.core.trace_io import format_of
+
+            format_of(self.output)
         if self.output and self.report and self.output.resolve() == self.report.resolve():
             raise TraceError("--output and --report name the same file.")
 

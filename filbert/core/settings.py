@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from filbert.core.errors import SettingsError
 
@@ -30,6 +30,11 @@ class Options(BaseModel):
             return cls(**options)
         except ValidationError as error:
             raise SettingsError(" ".join(cls._explain(item) for item in error.errors())) from None
+
+    @field_validator("var_names", mode="before", check_fields=False)
+    @classmethod
+    def _one_name(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @classmethod
     def _explain(cls, error: Any) -> str:

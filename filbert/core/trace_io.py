@@ -24,6 +24,10 @@ type TraceSource = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
 HDF5_SIGNATURE, ZIP_SIGNATURE = b"\x89HDF", b"PK\x03\x04"
 SUFFIXES = {"netcdf": ".nc", "json": ".json", "zarr": ".zip", "bundle": ".bundle"}
+OTHER_SUFFIXES = ".csv", ".tsv", ".txt", ".parquet", ".pq", ".npz", ".npy", ".xlsx", ".html", ".pkl", ".rds"
+NEEDS_TRACE = (
+    "This needs a trace with a `posterior` group, as `filbert.sample` gives, or `filbert.read_trace` from a file."
+)
 
 
 def _write_netcdf(trace: xr.DataTree, path: Path) -> None:
@@ -71,6 +75,8 @@ WRITERS: dict[str, Callable[[Any, Path], None]] = {
 
 
 def format_of(path: Path) -> str:
+    if path.suffix.lower() in OTHER_SUFFIXES:
+        raise TraceError(f"A trace cannot be written as {path.suffix}. End its name in .nc, .json or .zip.")
     return next((name for name, suffix in SUFFIXES.items() if suffix == path.suffix.lower()), "netcdf")
 
 

@@ -64,7 +64,12 @@ def _warn(records: list[Record]) -> None:
             f"{len(failed):,} of {len(records):,} items have no result. For `{failed[0]['item']}`: {failed[0]['error']}"
         )
         warnings.warn(message, SamplingWarning, stacklevel=3)
-    if count := sum(bool(record.get("diagnosis")) for record in records):
+    if count := sum(bool(record.get("has_gaps")) for record in records):
+        message = f"{count:,} of {len(records):,} items have missing outcomes, which were left out."
+        warnings.warn(message, SamplingWarning, stacklevel=3)
+    if count := sum(
+        len((record.get("diagnosis") or "").splitlines()) > record.get("has_gaps", 0) for record in records
+    ):
         message = f"{count:,} of {len(records):,} items need a second look. See the `diagnosis` column of `statuses`."
         warnings.warn(message, SamplingWarning, stacklevel=3)
 

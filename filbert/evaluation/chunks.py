@@ -178,6 +178,7 @@ def _status(bound: Bound, run: Run, summary: NDArray[Any], options: BatchOptions
     return {
         "status": SUCCEEDED,
         "diagnosis": "\n".join(findings_from(counts, bound.labels, columns)) or None,
+        "has_gaps": bool(bound.missing),  # which is one of the findings
         "divergences": run.divergences,
         "max_r_hat": float(np.fmax.reduce(columns["r_hat"])),
         "min_ess": float(np.fmin.reduce(ess)),

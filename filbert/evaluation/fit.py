@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from filbert.core.errors import ModelError, SettingsError, TraceError
+from filbert.core.trace_io import NEEDS_TRACE
 from filbert.evaluation.arguments import with_data
 from filbert.graph.node import values_at
 from filbert.models import syntax
@@ -36,7 +37,7 @@ class Fit:
     def __init__(self, source: ModelSource, trace: xr.DataTree, evaluator: type[Evaluator] = Evaluator) -> None:
         model, data = with_data(source, None)
         if "posterior" not in getattr(trace, "children", ()):
-            raise TraceError("This needs a trace with a `posterior` group, as `filbert.sample` gives.")
+            raise TraceError(NEEDS_TRACE)
         self.model, self.trace, self.names = model, trace, Names(model)
         draws = {name: self._draws(name) for name in model.parameters}
         dimensions = self._dimensions(draws)

@@ -73,8 +73,10 @@ def predict(model: ModelSource, trace: xr.DataTree, new_data: DataSource = None,
         rows = _row_dimensions(fit.bound)
         new = read_data(parsed, new_data, kept_coordinates(dimensions, rows) | settings.coords, partial=True)
         if len(new.absent) == len(parsed.data) and not (new.blank or settings.coords):
-            raise next(iter(new.absent.values()), DataError("The model declares no data, so it takes no new data."))
-        dimensions, changes = extended(dimensions, new, rows)
+            observed = {name for step in parsed.outcomes for name in parsed.reached_from(step.left)}
+            lacks = (new.absent[name] for name in sorted(new.absent, key=observed.__contains__))
+            raise next(lacks, DataError("The model declares no data, so it takes no new data."))
+        dimensions, changes = extended(dimensions, new, rows, settings.coords)
         names += _affected(fit.bound, changes, {name for name in parsed.data if name not in new.absent})
     forecast = Forecast(fit.bound, dimensions, changes, seed)
     observations = {} if is_new else fit.bound.observations

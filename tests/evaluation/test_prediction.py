@@ -179,7 +179,7 @@ def test_what_would_be_wrong_or_cannot_be_read_is_refused(houses):
     model = "data y[row], x[row]; m ~ Normal(0, 1); y ~ Normal(m, 1); t = m * x; target += -t ** 2"
     with pytest.raises(filbert.ModelError, match="reads the observed rows through `x`"):
         predict(model, quick(model, HOUSES, draws=5))
-    for new, words in ({"x": [1]}, "no `county`"), ({"county": ["a"]}, "no `x`"), ({"z": 1}, "no `y`"):
+    for new, words in ({"x": [1]}, "no `county`"), ({"county": ["a"]}, "no `x`"), ({"z": 1}, "no `x`"):
         with pytest.raises(filbert.DataError, match=words):
             predict(GROUPS, houses, new)
     with pytest.raises(filbert.DataError, match="`x` is missing in row 1"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,11 @@ from filbert.graph.node import Axis
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.data.joins import Dimension, find_labels
+from filbert.models.data.spelling import gist_of
 from filbert.models.model import Model
 from filbert.models.syntax import Data, Name
+
+NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,15 @@ def kept_coordinates(fitted: Dimensions, rows: Collection[str]) -> dict[str, Any
     return kept
 
 
-def extended(fitted: Dimensions, new: Dimensions, rows: Collection[str]) -> tuple[Dimensions, dict[Axis, Change]]:
-    """The dimensions and columns to predict with, and the changes by fitted axis. Other axes are the fitted ones."""
+def extended(
+    fitted: Dimensions, new: Dimensions, rows: Collection[str], listed: Collection[str]
+) -> tuple[Dimensions, dict[Axis, Change]]:
+    """The dimensions and columns to predict with, and the changes by fitted axis. Other axes are the fitted ones.
+
+    The labels of the `listed` dimensions are meant as they are spelt.
+    """
     model, picked = fitted.model, picked_dimensions(fitted.model)
+    own = {item.name for each in model.parameters.values() for item in each.dimensions if isinstance(item, Name)}
     by_name, changes, places = dict(fitted.by_name), {}, {}
     for name, old in fitted.by_name.items():
         if (given := new.find(name)) is None:
@@ -76,6 +87,8 @@ def extended(fitted: Dimensions, new: Dimensions, rows: Collection[str]) -> tupl
         else:
             change = _replaced(old, given, _has_same_columns(fitted, new, name))
         if change:
+            if name in picked | own and name not in listed:
+                _require_distinct(old, change)
             by_name[name], changes[old.axis] = change.dimension, change
         elif name in rows and name not in picked:
             by_name[name] = replace(given, axis=old.axis)
@@ -97,6 +110,24 @@ def extended(fitted: Dimensions, new: Dimensions, rows: Collection[str]) -> tupl
             new_column = None if name in new.absent else new.column(name)
             columns[name] = _merged(old_column, new_column, axes, places, by_name)
     return Dimensions(model, by_name, columns, absent, fitted.unnamed_axes), changes
+
+
+def _require_distinct(old: Dimension, change: Change) -> None:
+    """An unseen label must be more than another spelling of a fitted one."""
+    if old.index is None or change.dimension.index is None or not (unseen := change.unseen):
+        return
+    fitted, name = dict(zip(_gists(old.index), old.index.tolist(), strict=True)), old.axis.name
+    for label, gist in zip(unseen, _gists(unseen), strict=True):
+        if gist in fitted:
+            raise DataError(
+                f"The new data has the {name} {label!r}, and the fit has {fitted[gist]!r}. Spell them alike, or if "
+                "they do differ, list the new data's labels in `coords`."
+            )
+
+
+def _gists(labels: Iterable[Any]) -> list[str | Decimal]:
+    texts = gist_of(pd.Series(list(map(str, labels)), dtype=str))
+    return [Decimal(text) if NUMBER.fullmatch(text) else text for text in texts]
 
 
 def _grown(old: Dimension, given: Dimension) -> tuple[NDArray[Any], Change | None]:

@@ -37,12 +37,16 @@ def _read_delimited(path: Path, request: Request) -> Source:
     return Source(path.name, request, read_table(path, header, request), header.names, True, Spelling.CELLS)
 
 
-def _read_json(path: Path, request: Request) -> Source:
+def read_json(path: Path) -> Any:
     content = json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_unique_keys)
-    if isinstance(content, list) and all(isinstance(row, dict) for row in content):
-        content = pd.DataFrame([row for row in content if row], dtype=object)
-    elif not isinstance(content, dict):
+    if not all(isinstance(row, dict) for row in (content if isinstance(content, list) else [content])):
         raise DataError(f"{path.name} must hold an object of columns, or a list of objects that are rows.")
+    return content
+
+
+def _read_json(path: Path, request: Request) -> Source:
+    if isinstance(content := read_json(path), list):
+        content = pd.DataFrame([row for row in content if row], dtype=object)
     return replace(read_object(content, path.name, request, loosely=True), spelling=Spelling.JSON)
 
 

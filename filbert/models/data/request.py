@@ -41,12 +41,16 @@ class Request:
         return list(dict.fromkeys(axis for name in self.data for axis in self.axes(name) if axis))
 
     @functools.cached_property
+    def matrices(self) -> dict[str, str]:
+        """The second dimension of each."""
+        return {name: axes[1] for name in self.data if len(axes := self.axes(name)) == 2}
+
+    @functools.cached_property
     def headings(self) -> dict[str, list[str]]:
         """For each matrix whose second dimension has listed labels, the columns that it could be made of."""
-        matrices = {name: axes[1] for name in self.data if len(axes := self.axes(name)) == 2}
         return {
             name: [str(label) for label in self.listed[axis]]
-            for name, axis in matrices.items()
+            for name, axis in self.matrices.items()
             if len(self.listed.get(axis, ())) and name not in self.texts
         }
 

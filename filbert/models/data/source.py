@@ -83,7 +83,7 @@ def read_object(content: Any, title: str, request: Request, loosely: bool = Fals
     levels: list[Any] = [name for name in content.index.names if name not in (None, *keys)] if is_table else []  # type: ignore[union-attr]
     names: list[Any] = [*keys, *levels]
     columns = {}
-    for name, (position, *others) in request.find(names, loosely).items():
+    for name, (position, *others) in request.find(names, loosely or is_table).items():
         if others:
             raise DataError(f"There are {len(others) + 1} columns named `{name}` in {title}.")
         if not isinstance(content, pd.DataFrame):

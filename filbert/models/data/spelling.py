@@ -71,12 +71,17 @@ def read_not_finite(column: Column) -> Column:
     return replace(column, values=values)
 
 
+def gist_of(labels: Any) -> Any:
+    """A Series of text, without the differences of case, spacing and a final point."""
+    return labels.str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
+
+
 def read_labels(column: Column, are_declared: bool) -> Column:
     """Labels stay text, but become integers if nothing is lost."""
     codes, distinct = pd.factorize(np.where(column.values == "", None, column.values))  # type: ignore[call-overload]
     column.require_storable(codes, distinct)
     labels: Any = pd.Series(distinct, dtype=str).str.normalize("NFC")
-    gist = labels.drop_duplicates().str.normalize("NFKC").str.casefold().str.rstrip(".").str.split().str.join(" ")
+    gist = gist_of(labels.drop_duplicates())
     if not are_declared and gist.duplicated().any():
         first, second = gist.index[gist == gist[gist.duplicated()].iloc[0]][:2]
         raise column.refuse(

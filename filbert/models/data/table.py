@@ -56,10 +56,10 @@ def read_table(path: Path, header: Header, request: Request) -> dict[str, Column
             raise DataError(f"{path.name} has {len(others) + 1} columns named `{name}`.")
         positions[name] = position
     numeric = [name for name in positions if not request.is_text(name)]
-    frame = _read(path, header, {position: str for name, position in positions.items() if request.is_text(name)})
+    frame = read_cells(path, header, {position: str for name, position in positions.items() if request.is_text(name)})
     is_plain = all(frame[positions[name]].dtype.kind in "biuf" for name in numeric)
     if not is_plain:
-        frame = _read(path, header, str)
+        frame = read_cells(path, header, str)
     lines = frame.index.to_numpy() + header.line + 1
     for cell in frame.tail(1).to_numpy().ravel():
         if isinstance(cell, str) and TOTAL.fullmatch(cell) and (frame == cell).to_numpy().sum() == 1:
@@ -72,7 +72,7 @@ def read_table(path: Path, header: Header, request: Request) -> dict[str, Column
     return columns
 
 
-def _read(path: Path, header: Header, dtype: Any) -> pd.DataFrame:
+def read_cells(path: Path, header: Header, dtype: Any) -> pd.DataFrame:
     # One more column than the header has shows rows that are too long, which pandas would otherwise shift.
     width = len(header.names)
     with path.open(encoding="utf-8-sig") as file:
