@@ -55,6 +55,7 @@ class Body(Options):
 
 class JobBody(Body):
     can_pause: ClassVar[bool] = False
+    is_long: ClassVar[bool] = False  # so that jobs like it must leave a place for others
 
     kind: str
     name: str | None = Field(None, pattern=NAME)
@@ -129,6 +130,7 @@ class CalibrateBody(CalibrationOptions, JobBody):
     """`filbert.calibrate`."""
 
     example = EXAMPLE | {"kind": "calibrate", "simulations": 50}
+    is_long = True
 
     kind: Literal["calibrate"] = "calibrate"
     model: ModelInput
@@ -146,6 +148,8 @@ class BatchBody(BatchOptions, JobBody):
         "by": "shop",
     }
 
+    is_long = True
+
     kind: Literal["batch"] = "batch"
     model: SkipValidation[ModelInput | list[ModelInput] | dict[str, ModelInput]]
     data: DataInput = None
@@ -156,6 +160,10 @@ class ExtendBody(Body):
 
     draws: int = Field(ge=1, le=10**9)
     """How many more draws each chain takes, before thinning."""
+    name: str | None = Field(None, pattern=NAME)
+    """By default, that of the first job."""
+    timeout: float | None = Field(None, gt=0, le=1e9)
+    """As for any job. That of the first job does not carry over."""
 
 
 class ModelBody(Body):

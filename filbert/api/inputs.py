@@ -130,7 +130,11 @@ class Inputs:
             path.write_text(record.model, encoding="utf-8")
             flush(path)
         elif isinstance(record, DatasetRecord):
-            os.link(self.store.path(record), path)
+            try:
+                os.link(self.store.path(record), path)
+            except FileNotFoundError:
+                raise ServiceError(f"The dataset {id!r} has just been deleted.", 404) from None
+            os.utime(path)
         elif record.status == "succeeded":
             os.link(self.store.path(record) / "result", path)
         else:

@@ -15,7 +15,7 @@ from filbert.api.bodies import BatchBody, JobBody, SampleBody
 from filbert.api.work import Work
 from filbert.core.batches import PARTS, TRACES, Batch
 from filbert.core.bundle import read_bundle
-from filbert.core.errors import SamplingError, SamplingWarning, ServiceError
+from filbert.core.errors import SamplingError, SamplingWarning, ServiceError, TraceError
 from filbert.core.progress import Status
 from filbert.core.scores import score_to_tree
 from filbert.cpu.device import cpu_device
@@ -29,7 +29,7 @@ from filbert.models.binding import BoundModel, bind
 from filbert.models.points import initial_positions
 from filbert.sampler.memory import Needs, require_room
 from filbert.sampler.sampling import Sampling, can_resume, prepare
-from filbert.sampler.trace import build_trace
+from filbert.sampler.trace import Names, build_trace, stored_nodes
 
 # A turn lasts at least this long, and at least twice the time that it took to start and takes to end.
 MIN_TURN_SECONDS = 0.25
@@ -64,7 +64,7 @@ class Sample(Kind[SampleBody]):
         inputs = self.work.inputs
         return bind(*with_data(inputs.model(self.body.model), inputs.data(self.body.data)), self.body.coords)
 
-    def _checkpoint(self) -> Any:
+    def checkpoint(self) -> Any:
         """One from another version is of no use, and the run then starts again."""
         path = self.work.folder / "checkpoint"
         return checkpoint if path.exists() and can_resume(checkpoint := read_bundle(path)) else None
@@ -73,9 +73,15 @@ class Sample(Kind[SampleBody]):
         prepare(bound := self._bound(), self.body)
         initial_positions(bound, self.body.init)
 
+    def require_stored(self, wanted: list[str]) -> None:
+        names = Names((bound := self._bound()).model)
+        stored = (name for nodes in stored_nodes(bound, self.body).values() for name in nodes)
+        for name in set(wanted).difference(*map(names.spellings, stored)):
+            raise TraceError(f"The trace has no variable `{name}`.")
+
     def run(self) -> xr.DataTree:
         began = time.monotonic()
-        sampling = Sampling(bound := self._bound(), self.body, self._checkpoint())
+        sampling = Sampling(bound := self._bound(), self.body, self.checkpoint())
         self._advance(sampling, time.monotonic() - began)
         if sampling.is_finished:
             self.work.keep("checkpoint", sampling.checkpoint())  # for more draws
@@ -104,7 +110,7 @@ class Sample(Kind[SampleBody]):
             work.report(Status.of(sampling.progress))
 
     def result(self) -> Any:
-        if (self.work.folder / "result").exists() or (checkpoint := self._checkpoint()) is None:
+        if (self.work.folder / "result").exists() or (checkpoint := self.checkpoint()) is None:
             return super().result()
         try:
             run = Sampling(bound := self._bound(), self.body, checkpoint).result()

@@ -48,6 +48,10 @@ class Entry:
     def can_pause(self) -> bool:
         return JOB_BODIES[self.job.kind].can_pause
 
+    @property
+    def is_long(self) -> bool:
+        return JOB_BODIES[self.job.kind].is_long
+
     def publish(self, job: JobRecord) -> None:
         self.job, changed, self.changed = job, self.changed, asyncio.Event()
         changed.set()
@@ -166,14 +170,14 @@ class Scheduler:
         now, size = time.monotonic(), self.pool.size
         turns = {entry: entry.turn for entry in self.entries.values() if entry.turn}
         places = size - sum(entry.can_pause or now - turn.began < ASIDE_SECONDS for entry, turn in turns.items())
-        unpausable = sum(not entry.can_pause for entry in turns)
+        unpausable, long = sum(not entry.can_pause for entry in turns), sum(entry.is_long for entry in turns)
         unserved = -sum(turn.is_pausing or entry.is_ending for entry, turn in turns.items())
         waiting = (entry for entry in self.entries.values() if not entry.turn and not entry.is_ending)
         for entry in sorted(waiting, key=lambda entry: entry.due):
-            if not entry.can_pause and unpausable >= 2 * size:
+            if (not entry.can_pause and unpausable >= 2 * size) or (entry.is_long and long >= 2 * size - 1):
                 continue
             if places > 0:
-                places, unpausable = places - 1, unpausable + (not entry.can_pause)
+                places, unpausable, long = places - 1, unpausable + (not entry.can_pause), long + entry.is_long
                 self._begin(entry)
             else:
                 unserved += entry.due <= now

@@ -25,6 +25,7 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
     "zip": "application/zip",
 }
+TEMPORARY = "temporary/"  # salts the id of such a data set, so that it never replaces a lasting one
 UNFINISHED = "queued", "running"
 STATUSES = {errors.LimitError: 413, errors.JobCancelledError: 409, errors.KernelError: 500, errors.FilbertError: 422}
 

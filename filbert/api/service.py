@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 import os
 import time
 import uuid
@@ -69,9 +70,11 @@ class Service:
             yield
 
     async def _sweep(self) -> None:
-        while days := self.settings.retention_days:
+        days = self.settings.retention_days or math.inf
+        while True:
             try:
-                for record in await self.query(self.store.older_than, time.time() - days * DAY):
+                await self.query(self.store.delete_unused, time.time() - SWEEP_SECONDS)
+                for record in await self.query(self.store.older_than, max(time.time() - days * DAY, 0)):
                     await self.delete(record)
             except Exception:
                 logger.exception("Old jobs cannot be deleted")

@@ -4,12 +4,14 @@ jobs/ID/request      the body as it came, in JSON or as a bundle
 jobs/ID/inputs/      what it refers to by id: links to data sets and results, and the texts of models
 jobs/ID/checkpoint   a bundle
 jobs/ID/result       a bundle
-datasets/OWNER/ID    a bundle
+datasets/OWNER/ID    a bundle, whose time is that of its last use, and which has a link for each job
 scratch/             files that are not whole yet, and answers on their way out
 """
 
 import fcntl
 import functools
+import math
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -40,6 +42,8 @@ class JobRecord(Job):
 
 class DatasetRecord(Upload):
     owner: str
+    temporary: bool = False
+    """Whether it goes with the last job that uses it."""
 
 
 class ModelRecord(StoredModel):
@@ -70,6 +74,10 @@ class Store:
                 (self.root / name).mkdir(mode=0o700, exist_ok=True)
             lock = (self.root / "lock").open("w")
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self.engine.name == "sqlite":
+                (self.root / "filbert.db").touch(0o600)  # SQLite gives its other files the mode of this one
+                for path in self.root.glob("filbert.db*"):
+                    path.chmod(0o600)
             connection = self.engine.connect()
             is_shared = self.engine.name == "postgresql"
             if is_shared and not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(POSTGRESQL_LOCK))):
@@ -114,6 +122,7 @@ class Store:
 
     def delete(self, record: Record) -> None:
         """The files go first, which also makes room for the database on a full disk."""
+        links = list(self.path(record).glob("inputs/datasets-*")) if isinstance(record, JobRecord) else []
         with suppress(FileNotFoundError):
             if isinstance(record, JobRecord):
                 shutil.rmtree(self.path(record))
@@ -121,6 +130,22 @@ class Store:
                 self.path(record).unlink()
         with self.engine.begin() as connection:
             connection.execute(self._tables[type(record)].delete().filter_by(owner=record.owner, id=record.id))
+        for link in links:
+            self.delete_unused(math.inf, owner=record.owner, id=link.name.removeprefix("datasets-"))
+
+    def delete_unused(self, time: float, **equal: Any) -> None:
+        """The temporary data sets that no job has, and that were last used before `time`."""
+        for row in self._rows(self._tables[DatasetRecord].select().filter_by(temporary=True, **equal)):
+            path = self.path(dataset := DatasetRecord(**row))
+            if not self._is_used_since(dataset, time) and not (path.exists() and path.stat().st_nlink > 1):
+                self.delete(dataset)
+
+    def touch(self, owner: str, id: str) -> DatasetRecord:
+        os.utime(self.path(dataset := self.get(DatasetRecord, owner, id)))
+        return dataset
+
+    def _is_used_since(self, dataset: DatasetRecord, time: float) -> bool:
+        return (path := self.path(dataset)).exists() and path.stat().st_mtime >= time
 
     def get[R: Record](self, kind: type[R], owner: str, id: str) -> R:
         if ID.fullmatch(id) and (found := self.page(kind, 1, owner=owner, id=id).items):
@@ -140,9 +165,10 @@ class Store:
 
     def older_than(self, time: float) -> list[Record]:
         jobs, datasets = self._tables[JobRecord], self._tables[DatasetRecord]
+        old = (DatasetRecord(**row) for row in self._rows(datasets.select().where(datasets.c.created_at < time)))
         return [
             *(JobRecord(**row) for row in self._rows(jobs.select().where(jobs.c.finished_at < time))),
-            *(DatasetRecord(**row) for row in self._rows(datasets.select().where(datasets.c.created_at < time))),
+            *(dataset for dataset in old if not self._is_used_since(dataset, time)),
         ]
 
     def _rows(self, query: sa.Select[Any]) -> list[dict[str, Any]]:

@@ -10,12 +10,12 @@ from typing import Any
 
 from filbert import inference
 from filbert.api.bodies import CALL_BODIES, ExtendBody, ModelBody, job_body, read_fields, validated
-from filbert.api.kinds import KINDS, Kind, PausedError
+from filbert.api.kinds import KINDS, Kind, PausedError, Sample
 from filbert.api.schemas import encodable
 from filbert.api.views import part_of, write_answer, write_archive
 from filbert.api.work import Work
 from filbert.core.bundle import File, read_bundle, write_bundle
-from filbert.core.errors import SamplingWarning, SettingsError
+from filbert.core.errors import SamplingWarning, ServiceError, SettingsError
 from filbert.core.files import flush
 from filbert.core.scores import compare
 from filbert.evaluation.prediction import log_densities
@@ -47,14 +47,18 @@ def devices(work: Work) -> list[dict[str, Any]]:
 
 
 @task
-def admit(work: Work, kind: str | None = None, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Check a job, and give the fields of its record. It has its seed from now on."""
+def admit(
+    work: Work, kind: str | None = None, overrides: dict[str, Any] | None = None, wanted: list[str] | None = None
+) -> dict[str, Any]:
+    """Check a job, and give the fields of its record. It has its seed from now on. Its trace must have `wanted`."""
     fields = read_fields(work.folder / "request")
     if kind and fields.get("kind", kind) != kind:
         raise SettingsError(f"This route is for jobs of the kind `{kind}`. Use /v1/jobs.", "kind")
     overrides = ({"kind": kind} if kind else {}) | (overrides or {})
     body = job_body(fields | overrides)
-    KINDS[body.kind](body, work).check()
+    (job := KINDS[body.kind](body, work)).check()
+    if wanted and isinstance(job, Sample):
+        job.require_stored(wanted)
     if body.can_pause and getattr(body, "seed", 0) is None:
         overrides["seed"] = secrets.randbits(63)
     flush(work.folder / "request")
@@ -64,11 +68,14 @@ def admit(work: Work, kind: str | None = None, overrides: dict[str, Any] | None 
 @task
 def admit_extension(work: Work, parent: str, overrides: dict[str, Any]) -> dict[str, Any]:
     """The new job is its parent's request and last checkpoint, with more draws."""
-    more = validated(ExtendBody, read_fields(work.folder / "request")).draws
+    more = validated(ExtendBody, read_fields(work.folder / "request"))
     (work.folder / "request").unlink()
     others = shutil.ignore_patterns("result", "cached-*")
     shutil.copytree(parent, work.folder, ignore=others, copy_function=os.link, dirs_exist_ok=True)
-    return admit(work, overrides=overrides | {"draws": _kind(work, overrides).body.draws + more})
+    if (first := Sample(_kind(work, overrides).body, work)).checkpoint() is None:
+        raise ServiceError("The job was run by another version of Filbert, so it cannot go on. Sample again.", 409)
+    changes = {"draws": first.body.draws + more.draws, "name": more.name or first.body.name, "timeout": more.timeout}
+    return admit(work, overrides=overrides | changes)
 
 
 @task

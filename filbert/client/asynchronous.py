@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import functools
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from filbert.api import schemas
-from filbert.client.arguments import portable_arguments, portable_data, portable_model
+from filbert.client.arguments import model_texts, portable_arguments, portable_data, portable_model
 from filbert.client.connection import AsyncTransport, BlockingTransport, Connection
-from filbert.client.job import AsyncJob, delete, post_job, require_new_folder, warn
-from filbert.core.errors import ServiceError
+from filbert.client.job import AsyncJob, post_job, require_new_folder, warn
+from filbert.core.errors import FilbertError, ServiceError, SettingsError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from filbert.kernel.device import DeviceInfo
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-# Larger data is stored as a data set, and so is sent only once.
+# Larger data is stored as a temporary data set, and so is sent only once for the jobs that share it.
 MAX_INLINE_BYTES = 500_000
+PLURALS: dict[type, str] = {schemas.Job: "jobs", schemas.StoredModel: "models", schemas.Upload: "datasets"}
 
 
 class AsyncClient:
@@ -85,7 +87,7 @@ class AsyncClient:
         return result
 
     async def batch(self, /, model: Any, data: Any = None, **options: Any) -> Batch:
-        """Like `filbert.batch`. `output` is a new folder on this machine, which is written at the end."""
+        """Like `filbert.batch`. `output` is a new folder on this machine, which is written at the end, or on Ctrl-C."""
         require_new_folder(output := options.pop("output", None))
         batch: Batch = await self._complete("batch", output, model=model, data=data, **options)
         return batch
@@ -96,8 +98,8 @@ class AsyncClient:
         """Start a job and give its handle. It takes `name`, `timeout`, and the arguments of `sample`, or
         with `kind`, those of the function of that name.
         """
-        body = await self._body({"model": model, **({} if data is None else {"data": data}), **options})
-        return await post_job(self._connection, "/v1/jobs", body, idempotency_key)
+        arguments = {"model": model, **({} if data is None else {"data": data}), **options}
+        return await self._send(arguments, lambda body: post_job(self._connection, "/v1/jobs", body, idempotency_key))
 
     async def job(self, id: str) -> AsyncJob:
         answer = await self._connection.fetch("GET", f"/v1/jobs/{quote(id, safe='')}")
@@ -130,10 +132,15 @@ class AsyncClient:
         )
         return schemas.StoredModel.model_validate_json(bytes(answer))
 
-    async def delete(self, upload: schemas.Upload) -> None:
-        """Remove a stored model or data set."""
-        plural = "models" if isinstance(upload, schemas.StoredModel) else "datasets"
-        await delete(self._connection, f"/v1/{plural}/{upload.id}")
+    async def delete(self, item: Any) -> None:
+        """Remove a job, a stored model or a data set."""
+        info = getattr(item, "info", item)
+        if not (plural := PLURALS.get(type(info))):
+            raise SettingsError(
+                f"`delete` takes a job, or what `upload` or `upload_model` gave, not {type(item).__name__}. "
+                "For a job's id, use `client.job(id).delete()`."
+            )
+        await self._connection.fetch("DELETE", f"/v1/{plural}/{info.id}")
 
     async def log_density(
         self, /, model: Any, data: Any, values: Any, **options: Any
@@ -169,8 +176,14 @@ class AsyncClient:
         try:
             return await job.result(arguments.get("progress", True), output)
         except (KeyboardInterrupt, asyncio.CancelledError) as interruption:
-            with suppress(ServiceError):
+            interruption.add_note(f"The job's id is {job.id}.")
+            with suppress(FilbertError):
                 await job.cancel()
+                if kind == "batch" and isinstance(interruption, KeyboardInterrupt):
+                    batch = await job.batch(output)
+                    if output is None:
+                        warn(f"The batch was interrupted, and has the {len(batch):,} items that were done.")
+                        return batch
                 if kind == "sample" and isinstance(interruption, KeyboardInterrupt):
                     trace = await job.trace()
                     warn(
@@ -182,29 +195,51 @@ class AsyncClient:
     async def _call(self, route: str, /, **arguments: Any) -> Any:
         from filbert.core.bundle import read_bundle, to_parts
 
-        parts = to_parts(await self._body(arguments))
-        return read_bundle(
-            await self._connection.fetch("POST", f"/v1/{route}", parts, headers={"Accept": schemas.BUNDLE})
-        )
+        post = functools.partial(self._connection.fetch, "POST", f"/v1/{route}", headers={"Accept": schemas.BUNDLE})
+        return read_bundle(await self._send(arguments, lambda body: post(to_parts(body))))
 
-    async def _body(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    async def _send[T](self, arguments: dict[str, Any], post: Callable[[dict[str, Any]], Awaitable[T]]) -> T:
+        fitted = await self._fitted(arguments)
+        body = await self._connection.transport.compute(functools.partial(portable_arguments, arguments, fitted))
+        try:
+            return await post(await self._with_uploads(body))
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+        return await post(await self._with_uploads(body))  # an upload may just have gone with another job
+
+    async def _fitted(self, arguments: dict[str, Any]) -> Any:
+        """One draw of a job stands for its trace, where the labels of a matrix's columns are needed."""
+        from filbert.client.columns import request_of
+
+        info = getattr(trace := arguments.get("trace"), "info", trace)
+        if isinstance(info, schemas.Job) and arguments.get("new_data") is not None:
+            with suppress(ServiceError):
+                if any(request_of(text, {}, None).matrices for text in model_texts(arguments["model"])):
+                    return await AsyncJob(self._connection, info).trace(thin=10**9)
+        return trace
+
+    async def _with_uploads(self, given: dict[str, Any]) -> dict[str, Any]:
         from filbert.core.bundle import to_parts
 
-        compute = self._connection.transport.compute
-        body = await compute(functools.partial(portable_arguments, arguments))
+        body, compute = dict(given), self._connection.transport.compute
         for name in body.keys() & {"model", "data", "new_data", "trace"}:
             parts = await compute(functools.partial(to_parts, body[name]))
             if sum(map(len, parts)) > MAX_INLINE_BYTES and not isinstance(body[name], str):
-                body[name] = portable_data(await self._upload(parts))
+                body[name] = portable_data(await self._upload(parts, temporary=True))
         return body
 
-    async def _upload(self, parts: list[memoryview], name: str | None = None) -> schemas.Upload:
-        id = await self._connection.transport.compute(lambda: schemas.content_hash(parts=parts).hexdigest()[:32])
+    async def _upload(
+        self, parts: list[memoryview], name: str | None = None, temporary: bool = False
+    ) -> schemas.Upload:
+        salt = schemas.TEMPORARY * temporary
+        id = await self._connection.transport.compute(lambda: schemas.content_hash(salt, parts).hexdigest()[:32])
         with suppress(ServiceError):
             stored = schemas.Upload.model_validate_json(
-                bytes(await self._connection.fetch("GET", f"/v1/datasets/{id}"))
+                bytes(await self._connection.fetch("POST", f"/v1/datasets/{id}/touch"))
             )
             if name in (None, stored.name):
                 return stored
-        answer = await self._connection.fetch("POST", "/v1/datasets", parts, params={"name": name} if name else {})
+        query = {"temporary": temporary, **({"name": name} if name else {})}
+        answer = await self._connection.fetch("POST", "/v1/datasets", parts, params=query)
         return schemas.Upload.model_validate_json(bytes(answer))

@@ -152,6 +152,8 @@ class Connection:
                         failures = _Failures() if answer.status_code == 206 else failures
                     return
             except (httpx.TransportError, ServiceError) as error:
+                if method == "DELETE" and failures.since and getattr(error, "status", None) == 404:
+                    return  # a try whose answer was lost has deleted it
                 await self._wait(error, failures)
                 resumption = {"Range": f"bytes={file.tell()}-", "If-Range": version} if version else resumption
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from filbert.api import schemas
 from filbert.client.connection import Connection
-from filbert.core.errors import JobCancelledError, SamplingWarning, ServiceError, SettingsError, TraceError
+from filbert.core.errors import JobCancelledError, SamplingWarning, SettingsError, TraceError
 from filbert.core.files import replacing
 from filbert.core.progress import ProgressBars
 from filbert.core.scores import score_from_tree
@@ -131,16 +131,17 @@ class AsyncJob:
         except OSError as error:
             raise TraceError(f"The trace cannot be written to {path}: {error.strerror}.") from None
 
-    async def extend(self, draws: int) -> AsyncJob:
+    async def extend(self, draws: int, *, name: str | None = None, timeout: float | None = None) -> AsyncJob:
         """A new job, with this one's draws and that many more for each chain. It needs no warm-up."""
-        return await post_job(self._connection, f"{self._path}/extend", {"draws": draws}, None)
+        body = {"draws": draws, "name": name, "timeout": timeout}
+        return await post_job(self._connection, f"{self._path}/extend", body, None)
 
     async def cancel(self) -> schemas.Job:
         """Stop it. `trace` still gives the finished draws."""
         return self._seen(await self._connection.fetch("POST", f"{self._path}/cancel"))
 
     async def delete(self) -> None:
-        await delete(self._connection, self._path)
+        await self._connection.fetch("DELETE", self._path)
 
     async def _value(self, part: str, **query: Any) -> Any:
         from filbert.core.bundle import read_bundle
@@ -153,15 +154,6 @@ class AsyncJob:
 def require_new_folder(output: str | os.PathLike[str] | None) -> None:
     if output is not None and (Path(output).is_file() or any(Path(output).glob("*"))):
         raise SettingsError(f"{output} is not an empty folder. Choose another `output`.")
-
-
-async def delete(connection: Connection, path: str) -> None:
-    """What is gone already may have been deleted by a try whose answer was lost."""
-    try:
-        await connection.fetch("DELETE", path)
-    except ServiceError as error:
-        if error.status != 404:
-            raise
 
 
 def _selection(var_names: Sequence[str] | None, groups: Sequence[str] | None, thin: int) -> dict[str, Any]:

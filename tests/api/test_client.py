@@ -3,13 +3,15 @@
 import asyncio
 import datetime
 import inspect
+import os
 import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager, suppress
+import time
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +20,15 @@ import pytest
 import xarray as xr
 
 import filbert
+from filbert.api.settings import ServiceSettings
+from filbert.api.store import Store
+from filbert.cli.results import Results
 from filbert.client.asynchronous import AsyncClient
 from filbert.client.blocking import Client, Job
 from filbert.client.job import AsyncJob
-from tests.api.servers import BODY, ENDLESS, MODEL, assert_same_trace, drawing, eventually
+from filbert.core.batches import Batch
+from filbert.core.bundle import write_bundle
+from tests.api.servers import BODY, ENDLESS, MODEL, assert_problem, assert_same_trace, drawing, eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 
@@ -123,6 +130,133 @@ def test_large_data_goes_up_once(server, client):
     traces = [outcome(function, MODEL, data) for function in (client.sample, client.sample, filbert.sample)]
     assert_same_trace(*traces[1:])
     assert len(server.log(path="/v1/datasets", method="POST")) == before + 1
+
+
+def test_large_data_goes_with_its_last_job(http, client):
+    def stored():
+        return {item["id"] for item in http.get("/v1/datasets").json()["items"]}
+
+    data = {"y": np.random.default_rng(1).normal(size=100_000)}
+    lasting, before = client.upload(data), stored()
+    first, second = (client.submit(MODEL, data, draws=10, tune=10) for _ in "ab")
+    first.delete()
+    assert len(stored() - before) == 1
+    client.delete(second)
+    assert stored() == before
+    client.delete(lasting)
+    for gone in second, lasting:
+        with pytest.raises(filbert.ServiceError, match="There is no"):
+            client.delete(gone)
+    with pytest.raises(filbert.SettingsError, match="takes a job"):
+        client.delete(first.id)
+
+
+WIDE = pd.DataFrame({"Y": Y, "age": [1, 2, 4], "note": ["SECRET", None, "SECRET"], "shop": list("aab")})
+MATRIX = "data y[row], X[row, k]\nb[k] ~ Normal(0, 1)\ny ~ Normal(X @ b, 1)"
+SAVERS = {
+    "csv": lambda path: WIDE.to_csv(path, index=False),
+    "json": lambda path: WIDE.to_json(path, orient="records"),
+    "parquet": lambda path: WIDE.to_parquet(path, compression=None),
+    "npz": lambda path: np.savez(path, Y=Y, age=WIDE["age"], note=np.array([b"SECRET"])),
+    "nc": lambda path: WIDE.to_xarray().drop_vars("index").to_netcdf(path, engine="h5netcdf"),
+}
+
+
+def has_secret(server, job):
+    return b"SECRET" in (server.folder / "jobs" / job.id / "request").read_bytes()
+
+
+@pytest.mark.parametrize("form", [*SAVERS, "frame", "mapping"])
+def test_only_what_the_model_reads_is_sent(server, client, tmp_path, form):
+    data = {"frame": WIDE, "mapping": WIDE.rename(columns=str.lower).to_dict("list")}.get(form, tmp_path / f"d.{form}")
+    SAVERS.get(form, repr)(data)
+    coords = {"k": ["age"]}
+    assert_same_trace(*(outcome(each.sample, MATRIX, data, coords=coords) for each in (client, filbert)))
+    [job] = client.jobs(limit=1)
+    assert not has_secret(server, job)
+    remote, local = client.predict(MATRIX, job, data, seed=1), filbert.predict(MATRIX, job.trace(), data, seed=1)
+    assert_same_trace(remote, local)
+    assert not has_secret(server, client.jobs(limit=1)[0])
+    misspelt = MODEL.replace("y", "notes")
+    assert outcome(client.sample, misspelt, data) == outcome(filbert.sample, misspelt, data)
+
+
+@pytest.mark.parametrize(
+    "text", ["Title\n\nn;y\na;1,5\n\nb;\nc;2", "n,y\na,1\n\nb,x", "n,y\na,1\nTotal,1", "n,y\na,1,2", 'n,y\n"a,1', "n,y"]
+)
+def test_a_file_without_its_other_columns_reads_the_same(client, tmp_path, text):
+    (path := tmp_path / "d.csv").write_text(text)
+    remote, local = (outcome(each.sample, MODEL, path) for each in (client, filbert))
+    assert_same_trace(remote, local) if isinstance(local, xr.DataTree) else np.testing.assert_equal(remote, local)
+
+
+def test_a_batch_sends_only_what_it_reads(server, client):
+    for data, options in (WIDE, {"by": "shop"}), (WIDE.groupby("shop"), {}), ([WIDE, WIDE], {}):
+        remote, local = (outcome(each.batch, MODEL, data, **options) for each in (client, filbert))
+        pd.testing.assert_frame_equal(remote.table, local.table)
+        assert not has_secret(server, client.jobs(limit=1)[0])
+
+
+def test_only_the_owner_can_read_the_database(server):
+    assert {path.stat().st_mode & 0o777 for path in server.folder.glob("filbert.db*")} == {0o600}
+
+
+def test_use_and_upload_make_a_data_set_young_again(server, client):
+    store, data = Store(ServiceSettings(data_dir=server.folder)), {"y": [4, 5, 6]}
+    stored = client.upload(data)
+    for use in lambda: client.upload(data), lambda: client.log_density(MODEL, stored, {"mu": 0}):
+        os.utime(server.folder / "datasets" / "local" / stored.id, (0, 0))
+        time.sleep(0.05)
+        before = time.time() - 0.025
+        assert stored.id in [record.id for record in store.older_than(before)]
+        use()
+        assert stored.id not in [record.id for record in store.older_than(before)]
+    store.engine.dispose()
+
+
+def test_long_batches_leave_a_place(client):
+    batches = [client.submit(**ENDLESS | {"data": [BODY["data"]], "kind": "batch", "thin": 10**6}) for _ in range(4)]
+    assert "prior" in client.sample_prior(**BODY, timeout=60).children
+    assert [job.refresh().status for job in batches] == ["running"] * 3 + ["queued"]
+
+
+def test_an_extension_has_its_own_deadline_and_needs_a_checkpoint(server, client):
+    first = client.submit(**BODY, name="first", timeout=3600)
+    first.wait()
+    plain, named = first.extend(10).info, first.extend(10, name="more", timeout=60).info
+    assert (plain.name, plain.deadline, named.name) == ("first", None, "more")
+    assert named.deadline < first.info.deadline
+    (path := server.folder / "jobs" / first.id / "checkpoint").unlink()
+    write_bundle({"run": '{"layout": "older"}'}, path)
+    with pytest.raises(filbert.ServiceError, match="another version") as caught:
+        first.extend(10)
+    assert caught.value.status == 409
+
+
+def test_ctrl_c_keeps_the_finished_items_of_a_batch(client, tmp_path, monkeypatch):
+    async def interrupted(job, progress):
+        async with aclosing(job.events()) as states:
+            async for state in states:
+                if state.progress.done:
+                    raise KeyboardInterrupt
+
+    monkeypatch.setattr(AsyncJob, "wait", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        client.batch(MODEL, [BODY["data"]] * 2000, draws=10**5, thin=1000, output=tmp_path)
+    assert client.jobs(limit=1)[0].id in caught.value.__notes__[0]
+    assert 0 < len(Batch.open(tmp_path)) < 2000
+
+
+def test_small_mistakes_are_caught_early_or_forgiven(http, client, tmp_path):
+    assert_problem(http.post("/v1/sample?var_names=muu", json=ENDLESS), 422, "`muu`")
+    headers = {"Content-Type": "text/csv"}
+    assert http.post("/v1/datasets?name=sales v1.2", content="y\n1\n", headers=headers).status_code == 201
+    assert list(client.sample(**BODY, var_names="mu")["posterior"]) == ["mu"]
+    for each in client, filbert:
+        with pytest.raises(filbert.TraceError, match="read_trace"):
+            each.predict(MODEL, "fit.nc")
+    with pytest.raises(filbert.TraceError, match=r"cannot be written as \.csv"):
+        Results([], tmp_path / "draws.csv", None)
 
 
 def test_the_other_functions_match(client):
@@ -241,6 +375,10 @@ def test_both_clients_have_the_same_methods():
 
 
 def test_importing_the_client_loads_no_compiler_and_no_large_library():
+    script = "import sys, filbert.client.columns; print(*sys.modules)"
+    assert not {"llvmlite", "filbert.kernel"} & {
+        *subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    }
     script = "import sys, filbert; filbert.Client(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"llvmlite", "vulkan", "xarray", "pandas", "fastapi", "sqlalchemy", "filbert.kernel"}

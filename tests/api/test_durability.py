@@ -141,7 +141,7 @@ def test_a_store_of_the_first_format_opens(tmp_path):
         assert trace["posterior"]["a"].coords["g"].values.tolist() == ["z", "b"]
         assert trace["posterior"]["a"].values[0, 0, 0] == FIRST_DRAW
         assert waiting.result()["posterior"]["a"].shape == (1, 10, 2)
-        assert finished.extend(5).result()["posterior"]["a"].shape == (1, 15, 2)
+        assert_problem(server.http.post(f"/v1/jobs/{finished.id}/extend", json={"draws": 5}), 409, "another version")
 
 
 def test_a_store_from_a_later_version_is_left_alone(tmp_path):

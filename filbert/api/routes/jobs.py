@@ -72,7 +72,7 @@ async def sample(here: Here, response: Response, selection: Annotated[Selection,
             latest = state
         return latest
 
-    job = await submit(here, key, response, kind="sample")
+    job = await submit(here, key, response, kind="sample", wanted=selection.chosen().get("var_names"))
     try:
         job = await here.while_connected(last_state())
     except ServiceError:

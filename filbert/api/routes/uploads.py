@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 
 from filbert.api.bodies import NAME, ModelBody
 from filbert.api.routes.common import BINARY, Cursor, Here, Limit, takes
-from filbert.api.schemas import BUNDLE, Page, StoredModel, Upload, content_hash
+from filbert.api.schemas import BUNDLE, TEMPORARY, Page, StoredModel, Upload, content_hash
 from filbert.api.store import DatasetRecord, ModelRecord
 from filbert.core.errors import ServiceError
 
@@ -41,23 +41,31 @@ async def create_model(here: Here) -> StoredModel:
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": {"required": True, "content": FILES}})
 async def create_dataset(
-    here: Here, name: Annotated[str | None, Query(pattern=NAME, description="Such as `radon.csv`.")] = None
+    here: Here,
+    name: Annotated[str | None, Query(pattern=NAME, description="Such as `radon.csv`.")] = None,
+    temporary: Annotated[bool, Query(description="Delete it with the last job that uses it.")] = False,
 ) -> Upload:
     """Store a file, in the format that its `name` or else its `Content-Type` shows.
 
     Use it as `"data": {"dataset_id": …}`.
     """
-    file_name = None if here.media_type == BUNDLE else name if name and "." in name else name or "data"
+    file_name = None if here.media_type == BUNDLE else name or "data"
+    if file_name and not file_name.lower().endswith((*SUFFIXES.values(), ".txt", ".pq", ".nc4")):
+        file_name += SUFFIXES.get(here.media_type, "")
     if file_name and "." not in file_name:
-        if here.media_type not in SUFFIXES:
-            raise ServiceError(
-                f"Give the file's name, as in `?name=data.csv`, or send one of {', '.join(SUFFIXES)}.", 415
-            )
-        file_name += SUFFIXES[here.media_type]
-    body = await here.receive(here.service.settings.max_dataset_bytes, file_name or "")
-    dataset = DatasetRecord(id=body.digest[:32], owner=here.owner, name=name, size=body.size, created_at=time.time())
+        raise ServiceError(f"Give the file's name, as in `?name=data.csv`, or send one of {', '.join(SUFFIXES)}.", 415)
+    body = await here.receive(here.service.settings.max_dataset_bytes, TEMPORARY * temporary + (file_name or ""))
+    dataset = DatasetRecord(
+        id=body.digest[:32], owner=here.owner, name=name, size=body.size, temporary=temporary, created_at=time.time()
+    )
     await here.service.add_dataset(dataset, body.scratch, file_name)
     return dataset
+
+
+@router.post("/datasets/{id}/touch")
+async def touch_dataset(here: Here, id: str) -> Upload:
+    """Count it as used now, as sending it again would."""
+    return await here.service.query(here.service.store.touch, here.owner, id)
 
 
 def _add_routes(noun: str, record: type[ModelRecord | DatasetRecord], answer: type[Upload]) -> None:
