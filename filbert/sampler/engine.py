@@ -30,7 +30,8 @@ class Engine:
         started, self.items, self.settings, self.plan = time.perf_counter(), items, settings, plan
         self._counters, self._dispatches = plan.device.counters, plan.device.counters.dispatches
         works = {id(item.work): item.work for item in items}
-        costs = {key: side_costs(work, plan.info, plan.schedule, plan.precision) for key, work in works.items()}
+        place = plan.info, plan.schedule, plan.precision, graphs.chains_each is not None
+        costs = {key: side_costs(work, *place) for key, work in works.items()}
         real = Precision.F64.real if plan.tree == "host" else plan.precision.real
         self.ensemble = Ensemble(items, [costs[id(item.work)] for item in items], settings, real)
         self.warmup, self.field = Warmup(self.ensemble, settings), self.ensemble.field

@@ -17,7 +17,8 @@ from filbert.models.binding import BoundModel
 
 TREE_OPERATIONS = 60  # for each parameter, in the leapfrog step and the tree builder together
 STEP_OPERATIONS = 500
-DRAW_OPERATIONS, DRAW_START, GPU_DRAW = 300, 25_000, 1.0  # with a share of what a whole run costs
+DRAW_OPERATIONS, DRAW_START, GPU_DRAW = 600, 25_000, 1.0
+RUN_SHARE = 400_000  # for each draw, of the time that a single run spends in Python
 BLOCK_OPERATIONS, BLOCK_START = 30, 600  # for each parameter, and once, in a block of low-rank directions
 
 CPU_STEP = 0.2
@@ -78,16 +79,17 @@ def step_time(
     return 1.5 * (time + transfer) + ROUND_TRIP + 2 * _cpu(Workload((), work.dimension, work.chains), host, precision)
 
 
-def side_costs(work: Workload, info: DeviceInfo, schedule: str, precision: Precision) -> tuple[float, float]:
+def side_costs(
+    work: Workload, info: DeviceInfo, schedule: str, precision: Precision, is_batch: bool
+) -> tuple[float, float]:
     """In steps: what a block of low-rank directions adds to a step, and a run's other work for each draw.
 
     Warm-up weighs its choices by these, so they depend neither on the number of cores nor on the number of draws.
     """
     if schedule == "cpu":
         step = work.operations + 3 * STEP_OPERATIONS
-        return (BLOCK_OPERATIONS * work.dimension + BLOCK_START) / step, (
-            DRAW_OPERATIONS * work.dimension + DRAW_START
-        ) / step
+        draw = DRAW_OPERATIONS * work.dimension + (DRAW_START if is_batch else RUN_SHARE)
+        return (BLOCK_OPERATIONS * work.dimension + BLOCK_START) / step, draw / step
     time = step_time(work, info, info, schedule, "device", precision)
     return GPU_BLOCK * (1 + work.dimension / group.MAX_WIDTH) / time, GPU_DRAW
 

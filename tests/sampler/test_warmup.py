@@ -183,9 +183,9 @@ def test_warm_up_is_as_long_as_the_posterior_needs_or_as_it_is_told():
 
 
 def test_a_costly_normal_posterior_gets_shorter_trees_and_no_warning():
-    X = np.random.default_rng(0).normal(size=(2000, 25))
+    X = np.random.default_rng(0).normal(size=(6000, 25))
     trace = sample(
-        "data X[row, k], y[row]\nb[k] ~ Normal(0, 1)\ny ~ Bernoulli(logit=X @ b)", {"X": X, "y": np.arange(2000) % 2}
+        "data X[row, k], y[row]\nb[k] ~ Normal(0, 1)\ny ~ Bernoulli(logit=X @ b)", {"X": X, "y": np.arange(6000) % 2}
     )
     assert trace["sample_stats"]["n_steps"].max() == 2 ** trace.attrs["tuned_tree_depth"] - 1 == 3
     assert not trace["sample_stats"]["reached_max_treedepth"].any()

@@ -160,7 +160,7 @@ class Warmup:
             jumps = ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., unpadded] / count
             offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
             offsets = offsets.reshape(len(items), -1, size)
-            depths = best_depths(jumps, count, offsets, ensemble.draw_costs[items], self.settings)
+            depths = best_depths(jumps, count, offsets, window.misfits(), ensemble.draw_costs[items], self.settings)
             # The draw of a tree lies half of its length away, on average.
             name, lengths = ("hmc_steps", 1 << (depths - 1)) if is_hmc else ("depth", depths)
             ensemble.field(f"orders.{name}")[items] = lengths[:, None]

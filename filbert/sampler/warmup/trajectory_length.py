@@ -16,12 +16,14 @@ from filbert.sampler.warmup.metric import Reals
 # A limit is a risk in tails that warm-up did not visit, and gives fewer effective draws. So it must gain this much
 # for each step, and keep this share of the effective draws.
 MIN_GAIN, MIN_SHARE = 1.45, 0.4
-# Where draws are far from independent, one jump says less about many, and the gain must be plain.
-MIXING, PLAIN_GAIN = 0.25, 2.5
+# Where draws are far from independent or normal, one jump says less about many, and the gain must be plain.
+MIXING, NORMAL_MISFIT, PLAIN_GAIN = 0.25, 1.3, 2.5
 MIN_POINTS = 64
 
 
-def best_depths(jumps: Reals, count: int, offsets: Reals, overheads: Reals, settings: Settings) -> NDArray[Any]:
+def best_depths(
+    jumps: Reals, count: int, offsets: Reals, misfits: Reals, overheads: Reals, settings: Settings
+) -> NDArray[Any]:
     """The number of doublings for each item.
 
     `jumps` holds means of `count` draws, by item and depth: those of the coordinates, those of their squares, and the
@@ -39,7 +41,7 @@ def best_depths(jumps: Reals, count: int, offsets: Reals, overheads: Reals, sett
     rates = effective / (jumps[..., -1] + overheads[:, None])
     if settings.method == "hmc":
         return np.asarray(rates.argmax(axis=1) + 1)
-    gains = np.where(effective > MIXING, MIN_GAIN, PLAIN_GAIN)
+    gains = np.where((effective > MIXING) & (misfits[:, None] < NORMAL_MISFIT), MIN_GAIN, PLAIN_GAIN)
     rates *= (effective >= MIN_SHARE * effective[:, -1:]) & (rates > gains * rates[:, -1:])
     rates[:, 0] = 0  # one step is a random walk as soon as its size shrinks
     return np.where(rates.any(axis=1), rates.argmax(axis=1) + 1, settings.max_tree_depth)
