@@ -78,7 +78,9 @@ class _Postponed(FilbertError):
 
 
 def failure(record: Record, error: FilbertError) -> Record:
-    return record | {"status": TIMED_OUT if isinstance(error, DeadlineError) else FAILED, "error": str(error)}
+    # A message may quote half of a surrogate pair, which no table can store.
+    message = str(error).encode(errors="replace").decode()
+    return record | {"status": TIMED_OUT if isinstance(error, DeadlineError) else FAILED, "error": message}
 
 
 def data_elements(dimensions: Dimensions) -> int:

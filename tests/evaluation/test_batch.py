@@ -366,3 +366,9 @@ def test_tables_in_the_other_format_are_renewed_too(tmp_path):
     run(MEAN, [{"y": [0]}], output=tmp_path, format="csv")
     results = run(MEAN, [{"y": [20]}], output=tmp_path)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "summary.csv"), results.table)
+
+
+def test_an_error_that_quotes_unstorable_text_is_kept():
+    with pytest.warns(filbert.SamplingWarning, match="no result"):
+        results = filbert.batch("data y; m ~ Normal(0, 1); y ~ Normal(m, 1)", [{"y": 0}], var_names="\ud800")
+    assert "`var_names` has `?`" in results[0].error
