@@ -58,7 +58,7 @@ class Recorder(_Located):
     def __init__(self, model: Model, dimensions: Dimensions) -> None:
         super().__init__(model, dimensions)
         self.reductions: dict[Site, Reduction] = {}
-        self._operand_axes: list[set[Axis]] = [set()]
+        self._operands: list[list[Shape]] = [[]]
         laws = [step.distribution for step in model.steps if isinstance(step, Parameter | syntax.Tilde)]
         names = {name for law in laws for name in model.reached_from(law)}
         roots = [*laws, *(item.value for name, item in model.definitions.items() if name in names)]
@@ -66,16 +66,16 @@ class Recorder(_Located):
         self._modelled = {item for root in roots for item in root.walk()}
 
     def node(self, expression: syntax.Expression) -> Node:
-        self._operand_axes.append(set())
+        self._operands.append([])
         node = super().node(expression)
-        axes = frozenset(self._operand_axes.pop())
-        self._operand_axes[-1].update(node.shape)
-        if reduction := self._reduction(expression, node, axes):
+        operands = self._operands.pop()
+        self._operands[-1].append(node.shape)
+        if reduction := self._reduction(expression, node, operands):
             self.reductions[*self.site, expression] = reduction
         return node
 
-    def _reduction(self, expression: syntax.Expression, node: Node, axes: frozenset[Axis]) -> Reduction | None:
-        function = getattr(expression, "function", None)
+    def _reduction(self, expression: syntax.Expression, node: Node, operands: list[Shape]) -> Reduction | None:
+        function, axes = getattr(expression, "function", None), frozenset[Axis]().union(*operands)
         is_function = function in REDUCTIONS - self.model.functions.keys()
         if not node.is_known:
             if not is_function or function not in STATISTICS or (*self.site, expression)[0] not in self._modelled:
@@ -85,11 +85,12 @@ class Recorder(_Located):
         if is_function:
             has_column = any(self.model.data[name].dimensions for name in self.columns_in(expression))
             is_over_groups = any(axis.name in self._picked for axis in axes.difference(node.shape))
-            if all(axis.name for axis in node.shape):  # a slice hides the axis that it was taken along
-                shapes = (
-                    self.dimensions.shape(self.model.data[name].dimensions) for name in self.columns_in(expression)
-                )
+            # A slice hides the axis that it was taken along.
+            shapes = [self.dimensions.shape(self.model.data[name].dimensions) for name in self.columns_in(expression)]
+            if all(axis.name for axis in node.shape):
                 axes = axes.union(*shapes)
+            elif operands and operands[0][1:] == node.shape != operands[0][:-1]:
+                axes = axes.union(*(shape[:1] for shape in shapes))
             return Reduction(node, axes, has_column and (not node.shape or is_over_groups))
         is_element = isinstance(expression, syntax.Index) and axes > set(node.shape)
         return Reduction(node, axes, False) if is_element or getattr(expression, "operator", None) == "@" else None

@@ -369,3 +369,15 @@ def test_a_mean_of_some_rows_keeps_its_fitted_value():
     trace = filbert.sample(model, {"X": X, "y": np.zeros(6)}, draws=5, seed=1, progress=False)
     predicted = filbert.predict(model, trace, {"X": new})["predictions"]["m"]
     np.testing.assert_allclose(predicted, trace["posterior"]["b"].to_numpy() @ (new - X[1:].mean(axis=0)).T)
+
+
+def test_a_mean_of_a_block_keeps_its_fitted_value_and_a_sum_along_its_rows_does_not():
+    model = """data X[row, k], y[row]
+    b ~ Normal(0, 1)
+    m := b * sum(X[:, 1:] - mean(X[1:, 1:], axis=0), axis=1) + sum(X[::-1, 1:], axis=1)
+    y ~ Normal(m, 1)"""
+    X, new = np.random.default_rng(0).normal(size=(2, 6, 3))
+    trace = filbert.sample(model, {"X": X, "y": np.zeros(6)}, draws=5, seed=1, progress=False)
+    centred, b = (new[:, 1:] - X[1:, 1:].mean(axis=0)).sum(axis=1), trace["posterior"]["b"].to_numpy()[..., None]
+    predicted = filbert.predict(model, trace, {"X": new})["predictions"]["m"]
+    np.testing.assert_allclose(predicted, b * centred + new[::-1, 1:].sum(axis=1))
