@@ -5,7 +5,6 @@ Each prints one line of JSON. Peak memory is the whole process's, so run one at 
 
 import argparse
 import json
-import resource
 import tempfile
 import time
 import warnings
@@ -14,17 +13,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from benchmarks.scaling import peak_bytes
+from benchmarks.workloads import LOGISTIC, ROBUST
 from filbert.evaluation.batch import batch
 from filbert.evaluation.scores import loo
-
-ROBUST = """
-data X[row, k], y[row]
-a ~ Normal(0, 2)
-b[k] ~ Normal(0, 2)
-s ~ HalfNormal(2)
-y ~ StudentT(4, a + X @ b, s)
-"""
-LOGISTIC = "data X[row, k], y[row]; b[k] ~ Normal(0, 1); y ~ Bernoulli(logit=X @ b)"
 
 
 def datasets(count, rows=200):
@@ -47,7 +39,10 @@ def run_batch(count, device, table=False):
         frames = [
             pd.DataFrame(item["X"], columns=list("pqrst")).assign(y=item["y"], sku=at) for at, item in enumerate(data)
         ]
-        data, options = pd.concat(frames, ignore_index=True), options | {"by": "sku", "coords": {"k": list("pqrst")}}
+        data, options = (
+            pd.concat(frames, ignore_index=True),
+            options | {"by": "sku", "coords": {"feature": list("pqrst")}},
+        )
     runs = [timed(batch, ROBUST, data, seed=seed, **options) for seed in range(4)]
     results, times = sorted(runs[1:], key=lambda run: run[1]["seconds"])[1]
     return times | {
@@ -76,9 +71,9 @@ def run_loo(count, device):
     y, covariance = (random.random(count) < p).astype(np.int8), np.linalg.inv((x.T * p * (1 - p)) @ x)
     draws = random.multivariate_normal(truth + covariance @ (x.T @ (y - p)), covariance, (4, 1000))
     groups = {
-        "posterior": {"b": (("chain", "draw", "k"), draws)},
+        "posterior": {"beta": (("chain", "draw", "feature"), draws)},
         "observed_data": {"y": ("row", y)},
-        "constant_data": {"X": (("row", "k"), x)},
+        "constant_data": {"X": (("row", "feature"), x)},
     }
     score, times = timed(
         loo, LOGISTIC, xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()}), device=device
@@ -100,4 +95,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     figures = workloads[given.workload](given.count, given.device)
-    print(json.dumps(figures | {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}))
+    print(json.dumps(figures | {"peak_megabytes": peak_bytes() / 1e6}))

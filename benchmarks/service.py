@@ -20,11 +20,11 @@ import numpy as np
 import psutil
 
 import filbert
+from benchmarks.workloads import LOGISTIC, logistic_data
 from tests.api.servers import BODY, ENDLESS, Server, assert_same_trace, drawing, eventually
 
 MODELS = Path(__file__).parents[1] / "models"
 SCHOOLS = MODELS / "eight_schools.model", MODELS / "eight_schools.json"
-LOGISTIC = "data X[row, feature], y[row]; beta[feature] ~ Normal(0, 1); y ~ Bernoulli(logit=X @ beta)"
 
 
 def seconds(function, *arguments, **options):
@@ -33,17 +33,11 @@ def seconds(function, *arguments, **options):
     return time.perf_counter() - began
 
 
-def logistic(rows, columns=25):
-    random = np.random.default_rng(0)
-    x = random.standard_normal((rows, columns))
-    return {"X": x, "y": random.random(rows) < 1 / (1 + np.exp(-x @ random.normal(0, columns**-0.5, columns)))}
-
-
 def overhead(server):
     """The client against the local call, both warm, in turns."""
     for name, model, data, options, repeats in [
         ("eight schools", *SCHOOLS, {}, 40),
-        ("logistic, 200,000 × 25", LOGISTIC, logistic(200_000), {"draws": 50}, 4),
+        ("logistic, 200,000 × 25", LOGISTIC, logistic_data(200_000, 25), {"draws": 50}, 4),
     ]:
         pairs = [
             [
@@ -61,7 +55,7 @@ def cancel(server):
     job = drawing(server.client.submit(**ENDLESS))
     answered, kept = seconds(job.cancel), seconds(job.trace)
     print(f"cancel: answered in {1e3 * answered:.0f} ms, and the draws came {1e3 * kept:.0f} ms later")
-    job = server.client.submit(LOGISTIC, logistic(20_000), method="hmc", steps=2**20, tune=0)
+    job = server.client.submit(LOGISTIC, logistic_data(20_000, 25), method="hmc", steps=2**20, tune=0)
     next(state for state in job.events() if state.progress.total)
     time.sleep(1)
     worker = psutil.Process(server.worker_of(job))
@@ -169,7 +163,7 @@ def download(server):
 
 def gpu(server):
     """Jobs use every GPU, and one whose worker and server are killed gives the draws of an unbroken run."""
-    client, data, gpus = server.client, logistic(100_000), server.log("Ready")[0]["gpus"]
+    client, data, gpus = server.client, logistic_data(100_000, 25), server.log("Ready")[0]["gpus"]
     options = {"device": "vulkan", "seed": 1, "progress": False}
     side_by_side = [client.submit(LOGISTIC, data, **options) for _ in range(2 * len(gpus))]
     used = Counter(job.result().attrs["device"] for job in side_by_side)
@@ -184,7 +178,7 @@ def gpu(server):
     trace = job.trace()
     draws = trace["posterior"].sizes["draw"]
     assert_same_trace(trace, filbert.sample(LOGISTIC, data, draws=draws, **options | {"device": trace.attrs["device"]}))
-    batch = client.batch(LOGISTIC, [logistic(200 + rows, 5) for rows in range(50)], **options)
+    batch = client.batch(LOGISTIC, [logistic_data(200 + rows, 5) for rows in range(50)], **options)
     assert set(batch.statuses["status"]) == {"succeeded"}
     print(f"jobs by GPU: {dict(used)}; {draws:,} equal draws after two kills, on {trace.attrs['device_name']}")
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from filbert.core import errors
+from filbert.core.errors import encodable
 from filbert.core.progress import Status
 
 type Form = Literal["json", "netcdf", "zarr", "bundle"]
@@ -36,11 +37,6 @@ def content_hash(salt: str = "", parts: Iterable[Buffer] = ()) -> Any:
     for part in parts:
         digest.update(part)
     return digest
-
-
-def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()
 
 
 class Answer(BaseModel):

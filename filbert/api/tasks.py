@@ -1,7 +1,6 @@
 """The calls that a worker answers. One that has an answer for the client leaves it in `scratch/answer`."""
 
 import os
-import secrets
 import shutil
 import warnings
 from collections.abc import Callable
@@ -11,13 +10,13 @@ from typing import Any
 from filbert import inference
 from filbert.api.bodies import CALL_BODIES, ExtendBody, ModelBody, job_body, read_fields, validated
 from filbert.api.kinds import KINDS, Kind, PausedError, Sample
-from filbert.api.schemas import encodable
 from filbert.api.views import part_of, write_answer, write_archive
 from filbert.api.work import Work
 from filbert.core.bundle import File, read_bundle, write_bundle
-from filbert.core.errors import SamplingWarning, ServiceError, SettingsError
+from filbert.core.errors import SamplingWarning, ServiceError, SettingsError, encodable
 from filbert.core.files import flush
 from filbert.core.scores import compare
+from filbert.core.settings import chosen_seed
 from filbert.evaluation.prediction import log_densities
 from filbert.models.model import as_model
 
@@ -60,7 +59,7 @@ def admit(
     if wanted and isinstance(job, Sample):
         job.require_stored(wanted)
     if body.can_pause and getattr(body, "seed", 0) is None:
-        overrides["seed"] = secrets.randbits(63)
+        overrides["seed"] = chosen_seed(None)
     flush(work.folder / "request")
     return {"kind": body.kind, "name": body.name, "timeout": body.timeout, "overrides": overrides}
 

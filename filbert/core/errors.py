@@ -78,3 +78,8 @@ class DeadlineError(FilbertError):
 
 class SamplingWarning(UserWarning):
     """The run finished, but its draws need a second look."""
+
+
+def encodable(text: str) -> str:
+    """A message may quote half of a surrogate pair, which JSON can spell and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

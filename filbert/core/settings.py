@@ -1,5 +1,6 @@
 """The options of a run, for Python, the command line and HTTP alike."""
 
+import secrets
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,10 @@ from filbert.core.errors import SettingsError
 
 MAX_TREE_DEPTH = 20
 MAX_AUTOMATIC_TUNE = 600
+
+
+def chosen_seed(seed: int | None) -> int:
+    return secrets.randbits(63) if seed is None else seed
 
 
 def _plain(value: Any) -> Any:

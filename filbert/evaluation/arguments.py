@@ -1,7 +1,5 @@
 """What the functions of this package make of their common arguments."""
 
-import secrets
-
 from filbert.interop import imported
 from filbert.models.data.inputs import DataSource
 from filbert.models.model import Model, ModelSource, as_model
@@ -11,7 +9,3 @@ def with_data(model: ModelSource, data: DataSource) -> tuple[Model, DataSource]:
     """The parsed model and its data, which a PyMC or Bambi model brings itself."""
     model, data = imported(model, data)
     return as_model(model), data
-
-
-def chosen_seed(seed: int | None) -> int:
-    return secrets.randbits(63) if seed is None else seed

@@ -18,9 +18,9 @@ from scipy import stats
 
 from filbert.core.errors import FilbertError, ModelError, SamplingWarning, SettingsError
 from filbert.core.evaluation import CalibrationOptions
-from filbert.core.settings import Placement
+from filbert.core.settings import Placement, chosen_seed
 from filbert.cpu.device import cpu_device
-from filbert.evaluation.arguments import chosen_seed, with_data
+from filbert.evaluation.arguments import with_data
 from filbert.evaluation.binder import Bound
 from filbert.evaluation.compute import simulate
 from filbert.evaluation.fits import fit_each

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from filbert.core.batches import FAILED, SUCCEEDED, TIMED_OUT, Record, table_schema
-from filbert.core.errors import DeadlineError, FilbertError
+from filbert.core.errors import DeadlineError, FilbertError, encodable
 from filbert.core.evaluation import BatchOptions
 from filbert.cpu.device import cpu_device
 from filbert.evaluation.binder import Binder, Bound
@@ -78,8 +78,7 @@ class _Postponed(FilbertError):
 
 
 def failure(record: Record, error: FilbertError) -> Record:
-    # A message may quote half of a surrogate pair, which no table can store.
-    message = str(error).encode(errors="replace").decode()
+    message = encodable(str(error))
     return record | {"status": TIMED_OUT if isinstance(error, DeadlineError) else FAILED, "error": message}
 
 

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from filbert.core.errors import DataError, ModelError, SamplingWarning, SettingsError
 from filbert.core.evaluation import EvaluationOptions, PredictOptions, PriorOptions
-from filbert.core.settings import Placement
-from filbert.evaluation.arguments import chosen_seed, with_data
+from filbert.core.settings import Placement, chosen_seed
+from filbert.evaluation.arguments import with_data
 from filbert.evaluation.compute import Computation, simulate
 from filbert.evaluation.fit import NEW_DATA_FOR_PYMC, Fit
 from filbert.graph.node import Node, Shape

@@ -22,9 +22,9 @@ from filbert.core.batches import MANIFEST, PARTS, STATUS_SCHEMA, SUCCEEDED, TIME
 from filbert.core.errors import SettingsError, TraceError
 from filbert.core.evaluation import BatchOptions
 from filbert.core.files import replacing
+from filbert.core.settings import chosen_seed
 from filbert.core.trace_io import write_trace
 from filbert.core.version import __version__
-from filbert.evaluation.arguments import chosen_seed
 from filbert.evaluation.chunks import SCHEMA, Results
 from filbert.evaluation.items import Items
 from filbert.models.data.dimensions import Dimensions

@@ -37,6 +37,11 @@ def input_part(offset: int, shape: Shape) -> Node:
     return make(Kind.INPUT, shape, (index_data(offset),) if offset else ())
 
 
+def input_start(node: Node) -> int:
+    """The offset that `input_part` was given."""
+    return sum(int(np.asarray(offset.value)) for offset in node.operands)
+
+
 def broadcast(node: Node, shape: Shape, places: tuple[int | None, ...]) -> Node:
     """`places` gives each axis of the node its position in `shape`, or None to stretch an axis of length 1."""
     if node.shape == shape and places == tuple(range(len(shape))):

@@ -72,7 +72,8 @@ def sample_many(
                 first = Item(bound, Workload.of(bound, settings.chains), *find_groups(bound), initial, 0)
                 known[id(graph.axes)] = kinds.setdefault(traits, len(kinds)), first
             kind, first = known[id(graph.axes)]
-            initial = None if first.initial is None else initial_positions(bound, settings.init)
+            is_same = first.initial is None or first.bound is bound
+            initial = first.initial if is_same else initial_positions(bound, settings.init)
         except FilbertError as error:
             results[number] = error
             continue

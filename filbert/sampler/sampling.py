@@ -2,7 +2,6 @@
 
 import copy
 import json
-import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.errors import FilbertError, PrecisionError, SettingsError
-from filbert.core.settings import Settings
+from filbert.core.settings import Settings, chosen_seed
 from filbert.core.version import __version__
 from filbert.graph.compile import Graphs
 from filbert.graph.rewrites import rewritten
@@ -82,7 +81,7 @@ class Sampling:
         self.bound, self.settings = reduced(bound), settings
         self._work, self._groups = Workload.of(self.bound, settings.chains), find_groups(bound)
         if checkpoint is None:
-            self.seed = secrets.randbits(63) if settings.seed is None else settings.seed
+            self.seed = chosen_seed(settings.seed)
             self._start({})
             return
         if not can_resume(checkpoint):

@@ -19,6 +19,7 @@ from filbert.cpu.device import CpuDevice, cpu_device
 from filbert.cpu.launch import thread_pool
 from filbert.graph.compile import evaluate
 from filbert.graph.node import Kind, Node, Shape, in_order
+from filbert.graph.structure import input_start
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
 from filbert.models.data.extension import picked_dimensions
@@ -89,7 +90,7 @@ def _at_draws(nodes: Mapping[str, Node], positions: NDArray[Any]) -> Arrays:
     values = {}
     if 2 * sum(node.size for node in plain) > dimension and positions.dtype == np.float64:
         for node in plain:
-            start = sum(int(np.asarray(offset.value)) for offset in node.operands)
+            start = input_start(node)
             values[next(name for name in nodes if nodes[name] is node)] = positions[..., start : start + node.size]
     if rest := {name: node for name, node in nodes.items() if name not in values}:
         work = chains * draws * sum(node.size for node in in_order(rest.values()))

@@ -56,12 +56,12 @@ def _absorbed(parts: list[Part], rows: int) -> list[Part]:
 
 def _by_group(part: Part, host: Part, groups: NDArray[Any], firsts: NDArray[Any]) -> Part | None:
     """The part with one row for each group, if its data is the same throughout each."""
+    if part.matrix:
+        return None
     index = None if part.index is None else part.index.value
     for values in (values for values in (part.column, index) if values is not None):
         if any((values[firsts][groups[rows]] != values[rows]).any() for rows in (slice(SAMPLE), slice(None))):
             return None
-    if part.matrix:
-        return None
     is_same = part.index is host.index and part.factor.shape == host.factor.shape
     own_index = None if index is None or is_same else index_data(index[firsts], host.factor.shape)
     return Part(part.factor, None if part.column is None else part.column[firsts], own_index)

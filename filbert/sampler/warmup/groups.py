@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filbert.graph.node import Kind, Node, constant, in_order, values_at
-from filbert.graph.structure import scalar_factor
+from filbert.graph.structure import input_start, scalar_factor
 from filbert.models.binding import BoundModel, BoundParameter
 from filbert.sampler.warmup.metric import Reals
 from filbert.shaders.geometry import LOADINGS, PARENTS, RATE
@@ -83,7 +83,7 @@ def _probe(node: Node, dimension: int, level: float) -> tuple[Reals, dict[int, R
     point, changes = np.full(dimension, level), {}
     value = values_at([node], point)[0].flatten()
     for item in inputs:
-        start = sum(int(np.asarray(operand.value)) for operand in item.operands)
+        start = input_start(item)
         for place in range(start, start + item.size):
             point[place] += 1
             changes[place], point[place] = values_at([node], point)[0].ravel() - value, level
