@@ -94,8 +94,10 @@ class Reader:
 
 
 def _bare_arrays(model: Model, data: Any) -> dict[str, NDArray[Any]]:
-    """The model's data, if all of it is numbers with no labels."""
-    if type(data) is not dict or not all(type(data.get(name)) in (np.ndarray, int, float) for name in model.data):
+    """The model's data, if all of it is numbers with no labels, and none needs comparing with a pin."""
+    if model.pins or type(data) is not dict:
+        return {}
+    if not all(type(data.get(name)) in (np.ndarray, int, float) for name in model.data):
         return {}
     arrays = {name: np.asarray(data[name]) for name in model.data}
     return arrays if all(array.dtype.kind in "biuf" and array.itemsize <= 8 for array in arrays.values()) else {}

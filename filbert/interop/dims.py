@@ -39,7 +39,7 @@ class Lowering:
         with self.model:
             for name, variable in original.named_vars.items():
                 self._new[variable] = self._variable(name, variable, original.named_vars_to_dims.get(name))
-        self.presentation = Presentation(replaced=self._transposed)
+        self.presentation = Presentation(replaced=self._transposed, is_derived=True)
 
     def _lowered(self, graph: Variable) -> Variable:
         """PyTensor's rewrites work on a copy, in which stand-ins hide the model's variables."""

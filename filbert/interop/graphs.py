@@ -1,7 +1,7 @@
 """What is known of the variables of a PyTensor graph without compiling it: shapes, constant values and ranges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -13,6 +13,7 @@ from pytensor.compile.mode import Mode
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.traversal import walk
 from pytensor.tensor.random.op import RNGConsumerOp
 
 type Variable = Any
@@ -20,6 +21,7 @@ type Variable = Any
 TINY = math.ulp(0.0)
 ANYTHING, POSITIVE = (-math.inf, math.inf), (TINY, math.inf)
 RANGES = {"Exp": POSITIVE, "Softplus": POSITIVE, "Sigmoid": (TINY, math.nextafter(1, 0))}
+SHAPED_BY_SHAPES = "DimShuffle", "Dot", "Sum", "Mean", "Max", "Min", "ViewOp", "SpecifyShape"
 KEEP_SIGN = "Add", "Mul", "TrueDiv", "Reciprocal", "Sqrt", "Sqr", "Abs", "Sum", "DimShuffle"
 
 
@@ -78,13 +80,14 @@ def inlined(variable: Variable) -> Variable:
 
 
 class Facts:
-    """A model's own variables are entered by the caller."""
+    """A model's own variables are entered by the caller. `consulted` has those whose values something rests on."""
 
     def __init__(self) -> None:
         self.levels: dict[Variable, Level] = {}
         self.shapes: dict[Variable, tuple[int, ...]] = {}
         self.values: dict[Variable, Any] = {}
         self.ranges: dict[Variable, tuple[float, float]] = {}
+        self.consulted: set[Variable] = set()
 
     def placeholder(self, shape: Sequence[int], dtype: str = "float64") -> Variable:
         variable = pt.tensor(dtype=dtype, shape=tuple(shape))
@@ -114,7 +117,8 @@ class Facts:
         if None not in (static := getattr(variable.type, "shape", ())):
             return tuple(static)
         if not self.varies(variable):
-            return tuple(np.shape(self.value(variable)))
+            self._consult_for_shape(variable)
+            return tuple(np.shape(self.peek(variable)))
         if (node := variable.owner) is None:
             raise Untranslatable(f"`{variable}`, which is not part of the model")
         shapes = [self.shape(item) if hasattr(item.type, "shape") else None for item in node.inputs]
@@ -131,10 +135,28 @@ class Facts:
         except (AttributeError, NotImplementedError, RecursionError, pt.exceptions.ShapeError):
             raise Untranslatable(f"the operation `{node.op}`") from None
 
+    def _consult_for_shape(self, variable: Variable) -> None:
+        if variable.owner and (type(variable.owner.op).__name__ == "Elemwise" or kind(variable) in SHAPED_BY_SHAPES):
+            for item in variable.owner.inputs:
+                self.shape(item)
+        elif variable.owner:
+            self.consulted.add(variable)
+
     def size(self, variable: Variable) -> int:
         return math.prod(self.shape(variable))
 
     def value(self, variable: Variable) -> Any:
+        value = self.peek(variable)
+        self.consulted.add(variable)
+        return value
+
+    def sources(self, ends: Collection[Variable]) -> set[Variable]:
+        """Those of `ends` from which the consulted values come."""
+        found = walk(self.consulted, lambda item: _read(item) if item.owner and item not in ends else None)
+        return {item for item in found if item in ends}
+
+    def peek(self, variable: Variable) -> Any:
+        """The value, for a use that leaves the text right for other data too."""
         if variable not in self.values:
             if self.varies(variable):
                 raise Untranslatable("a size or an index that depends on a parameter")
@@ -150,14 +172,14 @@ class Facts:
             case "Shape_i":
                 return np.array(self.shape(node.inputs[0])[node.op.i], np.int64)
             case "Second":
-                return np.broadcast_to(self.value(node.inputs[1]), np.broadcast_shapes(*map(self.shape, node.inputs)))
+                return np.broadcast_to(self.peek(node.inputs[1]), np.broadcast_shapes(*map(self.shape, node.inputs)))
             case "Sum" if not node.inputs[0].ndim:  # which may still name an axis
-                return self.value(node.inputs[0])
+                return self.peek(node.inputs[0])
             case "AllocEmpty":
                 return np.zeros([int(self.value(item)) for item in node.inputs], variable.dtype)
         if isinstance(node.op, OpFromGraph):
-            return self.value(inlined(variable))
-        values = list(map(self.value, node.inputs))
+            return self.peek(inlined(variable))
+        values = list(map(self.peek, node.inputs))
         if kind(variable) in ("Scan", "IfElse"):
             inputs = [item.type() for item in node.inputs]
             output = node.op.make_node(*inputs).outputs[variable.index]
@@ -168,7 +190,10 @@ class Facts:
         return results[variable.index][0]
 
     def equals(self, variable: Variable, number: float) -> bool:
-        return not self.varies(variable) and bool(np.all(self.value(variable) == number))
+        """Where it does not, the text has a general form, which holds for any data."""
+        if is_equal := not self.varies(variable) and bool(np.all(self.peek(variable) == number)):
+            self.consulted.add(variable)
+        return is_equal
 
     def range(self, variable: Variable) -> tuple[float, float]:
         """Bounds on all of its elements."""

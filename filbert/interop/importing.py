@@ -69,4 +69,4 @@ def import_bambi(model: Any) -> tuple[Model, dict[str, Any]]:
             rows = [item.reshape((-1, *intercept.shape)) if intercept.ndim else item.ravel() for item in slopes]
             centre = pt.dot(design.mean(0), pt.concatenate(rows))
             replaced[intercept.name] = intercept - centre, list(inner.named_vars_to_dims.get(intercept.name, ()))
-    return import_pymc(inner, Presentation(hidden, replaced))
+    return import_pymc(inner, Presentation(hidden, replaced, is_derived=True))

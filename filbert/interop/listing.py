@@ -14,6 +14,7 @@ import pandas as pd
 
 from filbert.interop.terms import ATOM, Axes, Axis, Column, Function, Term, quoted
 from filbert.models.calls import CONSTANTS
+from filbert.models.data.pins import checksum
 
 WIDTH = 100
 LONGEST_PART = 80
@@ -55,10 +56,18 @@ def _below(roots: Iterable[Term]) -> list[Term]:
 
 
 class Listing:
-    """`owners` has the PyMC variable for each line of `text`. `kept` is data to declare even if nothing reads it."""
+    """`owners` has the PyMC variable for each line of `text`. `kept` is data to declare even if nothing reads it.
+
+    `given` names all of PyMC's data, some of which the text has under other names.
+    """
 
     def __init__(
-        self, statements: Sequence[Statement], dimensions: Iterable[Axis], kept: Iterable[Column], names: Names
+        self,
+        statements: Sequence[Statement],
+        dimensions: Sequence[Axis],
+        kept: Iterable[Column],
+        given: Iterable[str],
+        names: Names,
     ) -> None:
         self.names = names
         self.data: dict[str, Any] = {}
@@ -75,8 +84,10 @@ class Listing:
             self._write(statement)
         for column in (item for item in kept if item not in self._columns):
             self._columns[column], self._owner = column.form, column.form
+            column.is_free = False  # it can only have been computed with
             self._add(f"{quoted(names.fresh('unread'))} = {quoted(column.form)}  # so that the trace has it")
-        lines = [("", line) for line in (*self._header(dimensions), "")] + self._lines
+        header = [*self._header(dimensions), *self._pins(dimensions, given), ""]
+        lines = [("", line) for line in header] + self._lines
         lines = lines[not lines[0][1] :]
         self.text = "".join(f"{line}\n" for _, line in lines)
         self.owners = [owner for owner, _ in lines]
@@ -166,6 +177,19 @@ class Listing:
             picks = f" in {target if target.final.name else group(target.length)} from 0" if target else ""
             entries.append(declaration(name, column.axes) + picks)
         return [*"\n".join(sizes).splitlines(), *(f"data {', '.join(row)}" for row in _rows(entries))]
+
+    def _pins(self, dimensions: Iterable[Axis], given: Iterable[str]) -> list[str]:
+        """Sizes are always built in, and only those of labelled dimensions could change."""
+        entries = [
+            *(f"{axis} = {axis.length}" for axis in dimensions if axis.labels is not None),
+            *(
+                f'{quoted(name)} = "{checksum(item.values)}"'
+                for item, name in self._columns.items()
+                if not item.is_free
+            ),
+            *(quoted(name) for name in given if name not in self.data),
+        ]
+        return [f"pinned {', '.join(row)}" for row in _rows(entries)]
 
 
 def _kind_of_data(column: Column) -> str:

@@ -31,10 +31,14 @@ POINT_MASSES = "CensoredRV", "DiracDeltaRV"
 
 @dataclass(frozen=True)
 class Presentation:
-    """How a trace differs from the model's variables: what is not stored, and what takes another's name."""
+    """How a trace differs from the model's variables: what is not stored, and what takes another's name.
+
+    In a model that `is_derived` from another, data may have become constants before the translation.
+    """
 
     hidden: Sequence[str] = ()
     replaced: Mapping[str, tuple[Variable, Dims]] = field(default_factory=dict)
+    is_derived: bool = False
 
 
 def _writable(name: str) -> str:
@@ -97,7 +101,12 @@ class Translation:
         outcomes = set(ancestors([self.model.rvs_to_values[rv] for rv in self.model.observed_RVs]))
         kept = [self.t.terms.get(item) for item in self.model.data_vars if item not in outcomes]
         columns = [item for item in kept if isinstance(item, Column)]
-        return Listing(self.statements, self._dimensions.values(), columns, self.t.names)
+        named = {*self.model.data_vars, *self.model.observed_RVs}
+        for variable in () if self.presentation.is_derived else named - self.t.sources(named):
+            if isinstance(column := self.t.terms.get(variable), Column):
+                column.is_free = True
+        given = [item.name for item in self.model.data_vars]
+        return Listing(self.statements, list(self._dimensions.values()), columns, given, self.t.names)
 
     def _add(self, head: str, term: Term, column: Column | None = None) -> None:
         self.statements.append(Statement(self.owner, head, term, column))
@@ -122,7 +131,7 @@ class Translation:
         return self._dimensions[name] if name is not None and self._dimensions[name].length == length else Axis(length)
 
     def _enter_data(self, variable: Variable) -> None:
-        values = np.array(self.t.value(variable))
+        values = np.array(self.t.peek(variable))
         if values.dtype.kind in "biuf" and values.size and np.isfinite(values).all():
             self.t.levels[variable] = Level.DATA
             self.t.terms[variable] = Column(self._name(variable), axes=self._axes(variable), values=values)
@@ -147,6 +156,8 @@ class Translation:
             )
         if rv.name in RESERVED:
             raise Untranslatable("a name that a trace cannot keep. Rename it")
+        for item in (item for item in rv.owner.inputs if hasattr(item, "dtype") and not t.varies(item)):
+            (t.value if "int" in item.dtype else t.shape)(item)  # from which its size may come
         t.shapes[free] = self.start.point[free].shape
         t.shapes[rv] = t.shape(free if transform is None else transform.backward(free, *rv.owner.inputs))
         if not t.size(rv):

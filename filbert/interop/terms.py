@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 # How tightly each form binds.
 COMPARISON, LOGIC, SUM, PRODUCT, SIGN, POWER, ATOM = range(7)
-KEYWORDS = "data", "dim", "def", "in", "from"
+KEYWORDS = "data", "dim", "def", "pinned", "in", "from"
 
 type Axes = tuple[Axis, ...]
 
@@ -87,6 +87,7 @@ class Column(Term):
 
     values: NDArray[Any]
     target: Axis | None = None
+    is_free: bool = False  # whether the text holds for other values too
 
 
 @dataclass(eq=False, kw_only=True)

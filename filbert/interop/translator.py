@@ -90,7 +90,7 @@ class Translator(Facts):
 
     def _on_data(self, variable: Variable) -> Term | None:
         """A short computation on named data, which is then plain to read."""
-        if self.level(variable) is Level.CONSTANT or not np.isfinite(self.value(variable)).all():
+        if self.level(variable) is Level.CONSTANT or not np.isfinite(self.peek(variable)).all():
             return None
         steps = toposort([variable], blockers=[item for item, term in self.terms.items() if not term.parts])
         if sum(self.level(node.outputs[0]) is Level.DATA for node in steps) <= MOST_STEPS_ON_DATA:

@@ -27,6 +27,7 @@ from filbert.models.syntax import (
     Index,
     Name,
     Number,
+    Pin,
     Place,
     Target,
     Tilde,
@@ -63,7 +64,8 @@ class Model:
         self._places: dict[str, Place] = {}
         for statement in statements:
             self._declare(statement)
-        steps = [self._classify(item) for item in statements if not isinstance(item, Data | syntax.Dimension)]
+        self.pins = [item for item in statements if isinstance(item, Pin)]
+        steps = [self._classify(item) for item in statements if not isinstance(item, Data | syntax.Dimension | Pin)]
         self.dimension_names = self._dimension_names()
         self.text_names: set[str] = set()  # of what is compared with text
         self.used_names = self._check_names(steps)

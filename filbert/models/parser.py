@@ -110,7 +110,7 @@ class _Builder(Transformer_NonRecursive[Token, list[syntax.Statement]]):
     def data(self, *items: Any) -> tuple[Any, ...]:
         return items
 
-    dimensions = data
+    dimensions = pinned = data
 
     def declaration(self, name: Token, dimensions: Any, target: Token | None, base: Token | None) -> syntax.Data:
         if base is not None and base not in ("0", "1"):
@@ -121,6 +121,11 @@ class _Builder(Transformer_NonRecursive[Token, list[syntax.Statement]]):
 
     def dimension(self, name: Token, value: Expression) -> syntax.Dimension:
         return syntax.Dimension(self._at(name), str(name), value)
+
+    def pin(self, name: Token, value: Token | None) -> syntax.Pin:
+        return syntax.Pin(
+            self._at(name), str(name), value and (float(value) if value.type == "NUMBER" else value[1:-1])
+        )
 
     def NAME(self, token: Token) -> Token:
         """Backticks let any text be a name."""

@@ -155,6 +155,15 @@ class Dimension:
 
 
 @dataclass(frozen=True, eq=False)
+class Pin:
+    """`pinned name = value`: the checksum of data, the size of a dimension, or None for data that cannot be given."""
+
+    place: Place
+    name: str
+    value: str | float | None
+
+
+@dataclass(frozen=True, eq=False)
 class Definition:
     """`name = value`, or if `stored`, `name := value`."""
 
@@ -195,4 +204,4 @@ class Target:
     value: Expression
 
 
-type Statement = Data | Dimension | Definition | Function | Tilde | Target
+type Statement = Data | Dimension | Pin | Definition | Function | Tilde | Target

@@ -14,6 +14,7 @@ from scipy import special, stats
 
 import filbert
 from filbert.interop import Translated, arithmetic, distributions, from_pymc, imported
+from filbert.models.data.pins import checksum
 from tests.support import bambi_models, pymc_models
 from tests.support.statistics import sample
 
@@ -47,6 +48,7 @@ def test_the_text_reads_as_if_written_by_hand():
     assert model.source.splitlines() == [
         "dim house = 150",
         "data county[county], uranium[county], y[house], county_of[house] in county from 0, floor[house]",
+        f'pinned county = 35, county_of = "{checksum(data["county_of"])}"',
         "",
         "g[2] ~ Normal(0, 2)",
         "z[county] ~ Normal(0, 1)",

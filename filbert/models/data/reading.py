@@ -10,6 +10,7 @@ from filbert.models import syntax
 from filbert.models.data.column import as_labels
 from filbert.models.data.dimensions import Dimensions, Joined, label_columns
 from filbert.models.data.inputs import DataSource, Inputs, read_inputs
+from filbert.models.data.pins import require_pinned
 from filbert.models.model import Model
 from filbert.models.syntax import suggestion
 
@@ -43,7 +44,8 @@ def bind_data(
     for name, given in (coords or {}).items():
         if isinstance(size := declared.get(name), int) and not isinstance(given, int) and size != len(given):
             raise DataError(f"`dim {name}` is {size}, but `coords` gives it {len(given)} labels.")
-    return Joined(model, inputs, {**declared, **(coords or {})})
+    require_pinned(dimensions := Joined(model, inputs, {**declared, **(coords or {})}), inputs.supplied)
+    return dimensions
 
 
 def wanted_labels(model: Model, coords: Coords | None) -> tuple[set[str], dict[str, list[str]]]:
