@@ -98,7 +98,8 @@ class Chain(State):
         if not self.is_moving:
             self.is_moving = True
             if self.has_started:
-                self.tree.begin(self.stream(job, self.draw), self.step_size.at(self.draw), self.orders.hmc_steps > 0)
+                size, is_hmc = self.step_size, self.orders.hmc_steps > 0
+                self.tree.begin(self.stream(job, self.draw), size.at(self.draw), size.is_matched, is_hmc)
             else:
                 self.propose_start(self.stream(job, self.attempts))
 

@@ -10,7 +10,7 @@ from filbert.kernel.values import Array
 from filbert.sampler.streams import Purpose, Stream
 from filbert.sampler.u_turn import Span, join
 from filbert.shaders.elementary import INFINITY, exp
-from filbert.shaders.leapfrog import BACKWARD, FORWARD, Trajectory
+from filbert.shaders.leapfrog import BACKWARD, FORWARD, Trajectory, matched_lag
 from filbert.shaders.philox import normal, uniform
 
 # Outcomes
@@ -53,12 +53,13 @@ class Tree(State):
     total_momentum: Vector
 
     @kernel
-    def begin(self, stream: Stream, step_size: float, is_hmc: bool) -> None:
+    def begin(self, stream: Stream, step_size: float, is_matched: bool, is_hmc: bool) -> None:
         path, words = self.trajectory, stream.words(Purpose.TREE)
         path.directions = select(is_hmc, 0, cast(words[0] >> 1, Type.I32))
         path.step_size = step_size * (
             1.0 + select(is_hmc, HMC_JITTER, NUTS_JITTER) * (2.0 * uniform(words[1], words[2]) - 1.0)
         )
+        path.lag = select(is_matched, matched_lag(path.step_size), 0.0)
         path.depth = path.steps = 0
         kinetic = 0.0
         for i in parallel(self.total_momentum.size):

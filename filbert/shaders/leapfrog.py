@@ -34,6 +34,7 @@ class Trajectory(State):
     """
 
     step_size: float
+    lag: float  # the share by which a drift falls short of the step size
     directions: int
     depth: int  # the doubling that the next step belongs to
     steps: int  # taken so far
@@ -57,7 +58,7 @@ class Trajectory(State):
 
     @kernel
     def copy_from(self, other: "Trajectory") -> None:
-        self.step_size, self.directions = other.step_size, other.directions
+        self.step_size, self.lag, self.directions = other.step_size, other.lag, other.directions
         self.depth, self.steps = other.depth, other.steps
         self.blocks, self.groups = other.blocks, other.groups
         for i in parallel(self.scales.size):
@@ -76,19 +77,30 @@ class Request(State):
 
 
 @kernel
+def matched_lag(step_size: float) -> float:
+    """With this lag, a step on a standard normal is an exact rotation, by 2 · atan(step_size / 2).
+
+    A rotation by θ is three shears: a kick of tan(θ/2), a drift of sin θ, and the kick again. Any lag leaves the step
+    reversible and keeps volume, so the draws are exact for every target.
+    """
+    return 1.0 - 1.0 / (1.0 + 0.25 * step_size * step_size)
+
+
+@kernel
 def leapfrog_step(density: Density, geometry: Geometry, has_groups: bool, trajectory: Trajectory) -> float:
     """Move the growing end by one step, and give the log density there. The caller counts the step."""
     side = trajectory.side()
     position, momentum, gradient = (trajectory.positions[side], trajectory.momenta[side], trajectory.gradients[side])
     step = select(side == FORWARD, trajectory.step_size, -trajectory.step_size)
+    drift = step - step * trajectory.lag
     for i in parallel(position.size):
         kicked = momentum[i] + 0.5 * step * gradient[i]
         momentum[i] = kicked
-        position[i] += step * trajectory.scales[i] * kicked
+        position[i] += drift * trajectory.scales[i] * kicked
     for block in range(trajectory.blocks):
         change = geometry.low_rank.change(block, momentum)
         for i in parallel(position.size):
-            position[i] += step * trajectory.scales[i] * change(i)
+            position[i] += drift * trajectory.scales[i] * change(i)
     if has_groups:
         kept = temporary(position.size), temporary(position.size)
         log_density = geometry.centring.expand(trajectory.groups, position, *kept) + density(position, gradient)

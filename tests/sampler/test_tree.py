@@ -35,7 +35,7 @@ def target(x):
 
 @kernel
 def begin(tree: Tree, key: Key):
-    tree.begin(Stream(key, chain_index(), 0), tree.trajectory.step_size, False)
+    tree.begin(Stream(key, chain_index(), 0), tree.trajectory.step_size, chain_index() % 2 == 1, False)
 
 
 @kernel
@@ -47,7 +47,7 @@ def grow(density, geometry: Geometry, tree: Tree, key: Key, spans: Row[float]):
 
 
 class Forest:
-    """Trees that have drawn their momenta and directions."""
+    """Trees that have drawn their momenta and directions. Every second one takes matched steps."""
 
     def __init__(self, device, positions, step_sizes):
         self.device, self.count = device, len(positions)
@@ -62,7 +62,7 @@ class Forest:
         names = "trajectory.positions", "trajectory.momenta", "trajectory.step_size", "trajectory.directions"
         position, momentum, step_size, directions = (self.trees.field(name)[chain].copy() for name in names)
         start = oracle.start(target, position, np.linalg.solve(FACTOR.T, momentum))
-        return oracle.Nuts(target, start, step_size, FACTOR @ FACTOR.T, directions, MAX_DEPTH)
+        return oracle.Nuts(target, start, step_size, FACTOR @ FACTOR.T, directions, MAX_DEPTH, chain % 2)
 
     def grow(self):
         graph = bind(Model(MODEL), {"s": SCALES}).density_graph

@@ -182,14 +182,43 @@ def test_warm_up_is_as_long_as_the_posterior_needs_or_as_it_is_told():
         assert (np.diff([0, *window_ends(tune)]) > 0).all() or not tune
 
 
-def test_a_costly_normal_posterior_gets_shorter_trees_and_no_warning():
+def test_a_costly_normal_posterior_takes_one_step_for_a_draw_with_no_warning():
     X = np.random.default_rng(0).normal(size=(6000, 25))
     trace = sample(
         "data X[row, k], y[row]\nb[k] ~ Normal(0, 1)\ny ~ Bernoulli(logit=X @ b)", {"X": X, "y": np.arange(6000) % 2}
     )
-    assert trace["sample_stats"]["n_steps"].max() == 2 ** trace.attrs["tuned_tree_depth"] - 1 == 3
+    assert trace["sample_stats"]["n_steps"].max() == trace.attrs["tuned_tree_depth"] == 1
     assert not trace["sample_stats"]["reached_max_treedepth"].any()
     assert filbert.summary(trace)[["ess_bulk", "ess_tail"]].to_numpy().min() > 1000
+
+
+@pytest.fixture
+def costly_steps(monkeypatch):
+    """Warm-up then chooses as it would for a model with many rows."""
+    monkeypatch.setattr("filbert.sampler.engine.side_costs", lambda *_: (0.0, 0.0))
+
+
+@pytest.mark.parametrize("tree", ["host", "device"])
+def test_matched_steps_keep_the_energy_of_a_normal_of_any_dimension(place, tree, costly_steps):
+    scales = np.geomspace(0.1, 10, 300)
+    trace = sample("data s[k]\nx[k] ~ Normal(1, s)", {"s": scales}, **place.options, tree=tree, draws=200)
+    assert trace.attrs["matched_steps"] == 1
+    assert trace["sample_stats"]["step_size"].median() > 1.5
+    np.testing.assert_allclose(trace["sample_stats"]["acceptance_rate"], 1, rtol=1e-6)
+    assert_mean((((trace["posterior"]["x"] - 1) / scales) ** 2).mean("k"), 1)
+
+
+@pytest.mark.parametrize(("shape", "size", "lone"), [(60, 4, True), (20, 40, False)])
+def test_matched_steps_have_no_slight_bias_in_either_tail_of_a_skewed_posterior(costly_steps, shape, size, lone):
+    trace = sample(f"x[{size}] ~ Gamma({shape}, 1)", draws=2_000_000 // size, device="cpu")
+    assert (trace.attrs["matched_steps"], trace.attrs["tuned_tree_depth"] == 1) == (1, lone)
+    x, truth = trace["posterior"]["x"].to_numpy(), stats.gamma(shape)
+    tails = (x < truth.ppf(1e-3), 1e-3, 0.03), (x > truth.isf(1e-3), 1e-3, 0.03)
+    for values, expected, precision in ((x - shape) ** 2, shape, 0.002), *tails:
+        batches = values.reshape(400, -1).mean(axis=1)
+        error = batches.std() / np.sqrt(len(batches))
+        assert error < precision * expected
+        assert abs(batches.mean() - expected) < 4 * error
 
 
 def test_hmc_chooses_its_own_steps():

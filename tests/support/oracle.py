@@ -17,9 +17,10 @@ def velocity(momentum, inverse_metric):
     return inverse_metric @ momentum if np.ndim(inverse_metric) == 2 else inverse_metric * momentum
 
 
-def step(target, point, step_size, inverse_metric):
+def step(target, point, step_size, inverse_metric, is_matched=False):
     momentum = point.momentum + 0.5 * step_size * point.gradient
-    position = point.position + step_size * velocity(momentum, inverse_metric)
+    drift = np.sin(2 * np.arctan(step_size / 2)) if is_matched else step_size
+    position = point.position + drift * velocity(momentum, inverse_metric)
     log_density, gradient = target(position)
     return Point(position, momentum + 0.5 * step_size * gradient, gradient, log_density)
 
@@ -45,8 +46,9 @@ class Tree:
 
 
 class Nuts:
-    def __init__(self, target, point, step_size, inverse_metric, directions, max_depth):
+    def __init__(self, target, point, step_size, inverse_metric, directions, max_depth, is_matched=False):
         self.target, self.step_size, self.inverse_metric = target, step_size, inverse_metric
+        self.is_matched = is_matched
         self.initial_energy, self.acceptances, self.diverged = self.energy(point), [], False
         self.tree, self.reached_limit = Tree([point], np.ones(1), 1.0), False
         for depth in range(max_depth):
@@ -65,7 +67,7 @@ class Nuts:
     def build(self, point, sign, depth):
         """The next 2^depth steps, or None if they diverge or turn."""
         if depth == 0:
-            point = step(self.target, point, sign * self.step_size, self.inverse_metric)
+            point = step(self.target, point, sign * self.step_size, self.inverse_metric, self.is_matched)
             error = self.energy(point) - self.initial_energy
             self.diverged = not error <= 1000
             self.acceptances.append(0 if self.diverged else np.exp(min(0, -error)))

@@ -15,9 +15,7 @@ from filbert.core.settings import MAX_AUTOMATIC_TUNE, Settings
 from filbert.cpu.launch import thread_pool
 from filbert.sampler.ensemble import Ensemble, Shape
 from filbert.sampler.warmup.centring import Points
-from filbert.sampler.warmup.metric import (
-    Reals,
-)
+from filbert.sampler.warmup.metric import Reals
 from filbert.sampler.warmup.step_size import FIRST_STEP_SIZE
 from filbert.sampler.warmup.trajectory_length import MIN_POINTS, best_depths
 from filbert.sampler.warmup.window import Window
@@ -28,7 +26,7 @@ LAST_WINDOW, LAST_SHARE = 25, 0.1
 # The first windows are far from the posterior and have a poor metric, so deep trees would be wasted.
 EARLY_DEPTHS = 4, 5, 6, 7
 # Windows count from 0.
-LOW_RANK_FROM, CENTRING_FROM, CHECKED_WINDOW, JUDGED_FROM, HARD_FROM = 1, 2, 2, 4, 6
+LOW_RANK_FROM, NEAR_FROM, CHECKED_WINDOW, JUDGED_FROM, HARD_FROM = 1, 2, 2, 4, 6
 # A posterior that its metric leaves further from normal than this gets more windows, to find its divergences.
 MAX_MISFIT = 2.0
 # Beyond this its curvature varies so much that it is given smaller steps, though none has diverged yet.
@@ -126,7 +124,7 @@ class Warmup:
             raised = window.raise_target(is_risky | ((misfits > RISKY_MISFIT) & (number >= HARD_FROM - 1) & ~strays))
             unsettled = strays | raised | ((misfits > MAX_MISFIT) & (not is_late))
             settled = ~unsettled & window.chains_agree() & (self.settings.tune is None)
-        window.refit(number >= LOW_RANK_FROM, number >= CENTRING_FROM)
+        window.refit(number >= LOW_RANK_FROM, number >= NEAR_FROM)
         self._order(items, number + 1, draw, self.ends[number + 1])
         if settled.any():
             targets = self.ensemble.field("step_size.target")[items, 0]
@@ -160,7 +158,10 @@ class Warmup:
             jumps = ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., unpadded] / count
             offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
             offsets = offsets.reshape(len(items), -1, size)
-            depths = best_depths(jumps, count, offsets, window.misfits(), ensemble.draw_costs[items], self.settings)
+            costs, is_matched = ensemble.draw_costs[items], ensemble.field("step_size.is_matched")[items, 0] > 0
+            depths = best_depths(jumps, count, offsets, window.misfits(), costs, is_matched, self.settings)
             # The draw of a tree lies half of its length away, on average.
+            # A lone long step is seldom accepted far out in a tail.
+            ensemble.field("step_size.is_careful")[items] |= (depths == 1)[:, None]
             name, lengths = ("hmc_steps", 1 << (depths - 1)) if is_hmc else ("depth", depths)
             ensemble.field(f"orders.{name}")[items] = lengths[:, None]

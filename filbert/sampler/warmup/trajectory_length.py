@@ -18,11 +18,20 @@ from filbert.sampler.warmup.metric import Reals
 MIN_GAIN, MIN_SHARE = 1.45, 0.4
 # Where draws are far from independent or normal, one jump says less about many, and the gain must be plain.
 MIXING, NORMAL_MISFIT, PLAIN_GAIN = 0.25, 1.3, 2.5
+# One step is a random walk, unless it is about a quarter turn. Then it gives this share of an effective draw, and
+# a longer tree adds nothing.
+ONE_STEP_SHARE = 0.5
 MIN_POINTS = 64
 
 
 def best_depths(
-    jumps: Reals, count: int, offsets: Reals, misfits: Reals, overheads: Reals, settings: Settings
+    jumps: Reals,
+    count: int,
+    offsets: Reals,
+    misfits: Reals,
+    overheads: Reals,
+    is_matched: NDArray[Any],
+    settings: Settings,
 ) -> NDArray[Any]:
     """The number of doublings for each item.
 
@@ -37,11 +46,12 @@ def best_depths(
     luck = 1 + np.sqrt(3 * np.log(firsts.shape[2]) / count)
     moved = np.minimum(np.minimum(luck * firsts.min(axis=2), firsts.mean(axis=2)), seconds.mean(axis=2))
     effective = np.nan_to_num(moved / (2 - moved))
+    is_one_enough = is_matched & (effective[:, 0] > ONE_STEP_SHARE)
     effective = np.minimum(effective, effective[:, -1:])
     rates = effective / (jumps[..., -1] + overheads[:, None])
     if settings.method == "hmc":
         return np.asarray(rates.argmax(axis=1) + 1)
     gains = np.where((effective > MIXING) & (misfits[:, None] < NORMAL_MISFIT), MIN_GAIN, PLAIN_GAIN)
+    gains[:, 0] = np.where(is_one_enough, 1, np.inf)
     rates *= (effective >= MIN_SHARE * effective[:, -1:]) & (rates > gains * rates[:, -1:])
-    rates[:, 0] = 0  # one step is a random walk as soon as its size shrinks
     return np.where(rates.any(axis=1), rates.argmax(axis=1) + 1, settings.max_tree_depth)

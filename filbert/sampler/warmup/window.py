@@ -17,7 +17,7 @@ from filbert.sampler.warmup.metric import (
     room_for_directions,
     squares,
 )
-from filbert.sampler.warmup.step_size import MAX_STEP_SIZE
+from filbert.sampler.warmup.step_size import MAX_MATCHED_SIZE, MAX_STEP_SIZE, matching_gains
 
 # Chains agree if, for every parameter, the means of their halves vary by less than this share of its variance.
 MAX_DISAGREEMENT = 0.35
@@ -97,9 +97,10 @@ class Window:
         excess = halves.mean(axis=2).var(axis=1, ddof=1) / within - 1 / (rows // 2)
         return np.asarray((excess < MAX_DISAGREEMENT).all(axis=1))
 
-    def refit(self, may_be_low_rank: bool, may_recentre: bool) -> None:
+    def refit(self, may_be_low_rank: bool, is_near: bool) -> None:
+        """The centring and the kind of step change only if the chains are near the posterior."""
         ensemble, items, size, field = self.ensemble, self.items, self.size, self.ensemble.field
-        if self.hierarchy and may_recentre:
+        if self.hierarchy and is_near:
             hierarchy = self.hierarchy.fitted(self.points)
             self.sampled = hierarchy.converted(self.points, to_model=False)
             ensemble.set_hierarchy(items, hierarchy)
@@ -107,10 +108,7 @@ class Window:
         rank = may_be_low_rank * room_for_directions(size)
         self.metric = fit_metric(x, g, self.metric, rank, ensemble.block_costs[items])
         white = self.metric.white_gradients(self.sampled.gradients)
-        # The largest gradients limit the step size, so their change predicts its change.
-        ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(deviations(white)).sum(axis=2))
-        sizes = field("step_size.value")[items] * np.where((ratios > 0) & (ratios < np.inf), ratios, 1)
-        field("step_size.value")[items] = np.minimum(sizes, MAX_STEP_SIZE)
+        self._refit_steps(x, deviations(white), is_near)
         field("tree.trajectory.scales")[items, :, :size] = self.metric.scales
         field("tree.trajectory.blocks")[items] = self.metric.blocks
         ensemble.directions[items, :, :size], ensemble.stretches[items] = self.metric.directions, self.metric.stretches
@@ -119,3 +117,16 @@ class Window:
             field(name)[items, :, :size] = self.sampled.positions[:, :, 0]
         field("tree.draw.gradient")[items, :, :size] = white[:, :, 0]
         field("tree.draw.log_density")[items] = self.sampled.log_densities[:, :, 0]
+
+    def _refit_steps(self, x: Reals, white: Reals, may_match: bool) -> None:
+        """From the deviations of the draws, and those of their gradients under the new metric."""
+        items, sizes, is_matched = self.items, *map(self.ensemble.field, ("step_size.value", "step_size.is_matched"))
+        # The largest gradients limit the step size, so their change predicts its change.
+        ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(white).sum(axis=2))
+        if may_match:
+            errors = squares(self.metric.white_positions(x) + white).sum(axis=(1, 2)) / (x.shape[1] * (x.shape[2] - 1))
+            pays, gains = matching_gains(errors, self.size, self.ensemble.draw_costs[items])
+            ratios *= gains[:, None] ** (pays[:, None] - is_matched[items])
+            is_matched[items] = pays[:, None]
+        limits = np.where(is_matched[items], MAX_MATCHED_SIZE, MAX_STEP_SIZE)
+        sizes[items] = np.minimum(sizes[items] * np.where((ratios > 0) & (ratios < np.inf), ratios, 1), limits)
