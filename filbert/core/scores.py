@@ -46,6 +46,8 @@ def compare(scores: Mapping[str, Score], **options: Any) -> pd.DataFrame:
                 "with `y ~ Normal(…)`, and `log(y) ~ Normal(…)` does not."
             )
     table: pd.DataFrame = arviz_stats.compare(dict(scores), method=method, round_to="none")
+    for name in (name for name, score in scores.items() if score.warning and not table.loc[name, "diag_elpd"]):
+        table.loc[name, "diag_elpd"] = "doubtful refits"
     return table
 
 

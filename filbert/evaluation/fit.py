@@ -19,6 +19,7 @@ from filbert.models.binding import BoundModel, read_data
 from filbert.models.data.column import as_labels, labels_at
 from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
 from filbert.models.expressions import Evaluator
+from filbert.models.fingerprints import FINGERPRINTS, fingerprints
 from filbert.models.model import ModelSource
 from filbert.sampler.trace import WITH_MISSING, Names
 
@@ -44,6 +45,7 @@ class Fit:
         self.is_imported = data is not None
         if self.is_imported:
             _require_same_data(dimensions, read_data(model, data, {}))
+        self._require_own_model()
         self.bound = BoundModel(model, dimensions, constrained=True, evaluator=evaluator(model, dimensions))
         self.shape = trace["posterior"].sizes["chain"], trace["posterior"].sizes["draw"]
         self.points = np.empty((self.shape[0] * self.shape[1], self.bound.dimension))
@@ -55,6 +57,21 @@ class Fit:
                 )
             self.points[:, parameter.offset :][:, : parameter.input.size] = (
                 draws[name].to_numpy().reshape(len(self.points), -1)
+            )
+
+    def _require_own_model(self) -> None:
+        """Draws from another sampler have no record of theirs."""
+        if (recorded := self.trace["posterior"].attrs.get(FINGERPRINTS)) is None:
+            return
+        left, advice = recorded.split(), "Sample again, or use the model as it was fitted."
+        for digest, place in fingerprints(self.model):
+            if digest not in left:
+                message = "the trace is not from this model: this statement is new, or it or what it reads has changed."
+                raise TraceError(place.explain(f"{message} {advice}"))
+            left.remove(digest)
+        if left:
+            raise TraceError(
+                f"The trace is not from this model, but from one with another `~` or `target +=`. {advice}"
             )
 
     def _find(self, name: str, *groups: str, among: str = "data_vars") -> xr.DataArray | None:
@@ -133,7 +150,7 @@ class Fit:
         return BoundModel(self.model, self.bound.dimensions)
 
     def _require_own_draws(self) -> None:
-        """Another model with the same names gives other log densities than those that the sampler recorded."""
+        """Draws or data that were edited give other log densities than those that the sampler recorded."""
         recorded = self._find("lp", "sample_stats")
         if (
             recorded is None
@@ -151,7 +168,9 @@ class Fit:
         with np.errstate(invalid="ignore"):
             spread = np.median(np.abs(np.array(gaps) - np.median(gaps)))
         if spread > (EXACT_GAP if self.trace["posterior"].attrs.get("precision") == "f64" else ROUNDED_GAP):
-            raise TraceError("The trace is not from this model and its data: their log densities differ. Sample again.")
+            raise TraceError(
+                "The draws are not from this model and its data: their log densities differ. Sample again."
+            )
 
     def require_no_target_on_rows(self, purpose: str) -> None:
         model, dimensions = self.model, self.bound.dimensions

@@ -54,17 +54,18 @@ def loo(
     with watch.counting(units.count) as advance:
         scores = _scores(units, fit.bound, np.ones(units.count, bool), fit.points, settings, tail, advance)
     good_k = min(1 - 1 / math.log10(draws), MAX_GOOD_K)
-    elpd, k = scores[:, ELPD].copy(), scores[:, PARETO_K].copy()
+    elpd, k, is_doubtful = scores[:, ELPD].copy(), scores[:, PARETO_K].copy(), False
     if settings.refit and (count := min(np.count_nonzero(k > good_k), settings.max_refits)):
         worst = np.argsort(-k, kind="stable")[:count]
-        elpd[worst], k[worst] = np.concatenate(_refit(fit, units, worst[:, None], settings, watch)), 0.0
+        elpd[worst], is_doubtful = _refit(fit, units, worst[:, None], settings, watch)
+        k[worst] = 0.0
     if bad := np.count_nonzero(k > good_k):
         advice = "Raise `max_refits`" if settings.refit else "Pass `refit=True`"
         message = f"Pareto k is above {good_k:.2f} for {bad:,} of {units.count:,} observations, so LOO may be too high."
         warnings.warn(f"{message} {advice}, or use `kfold`.", SamplingWarning, stacklevel=2)
     return ELPDDataLOO(
         **_totals(units, elpd, scores[:, LPPD], draws),
-        warning=bool(bad),
+        warning=bool(bad) or is_doubtful,
         good_k=good_k,
         pareto_k=units.labelled(k),
         p_loo_i=units.labelled(scores[:, LPPD] - elpd),
@@ -88,11 +89,11 @@ def kfold(
     folds, elpd = units.folds(settings), np.empty(units.count)
     order = np.argsort(folds, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(folds))[:-1])
-    elpd[order] = np.concatenate(_refit(fit, units, members, settings, Watch(settings.progress, cancelled, report)))
+    elpd[order], is_doubtful = _refit(fit, units, members, settings, Watch(settings.progress, cancelled, report))
     lppd = _scores(units, fit.bound, np.ones(units.count, bool), fit.points, settings)[:, LPPD]
     return ELPDDataLOOKFold(
         **_totals(units, elpd, lppd, len(fit.points)),
-        warning=False,
+        warning=is_doubtful,
         good_k=None,
         n_folds=len(members),
         p_kfold_i=units.labelled(lppd - elpd),
@@ -155,8 +156,10 @@ def _sampling(fit: Fit, settings: ScoreOptions) -> Settings:
 
 def _refit(
     fit: Fit, units: Units, folds: Sequence[NDArray[Any]] | NDArray[Any], settings: ScoreOptions, watch: Watch
-) -> list[NDArray[Any]]:
-    """For each fold, which lists units in order, their log predictive densities under a fit that drops their terms."""
+) -> tuple[NDArray[Any], bool]:
+    """The log predictive densities of each fold's units, which it lists in order, under a fit that drops their terms,
+    and whether some fit cannot be trusted.
+    """
     whole, sampling = fit.unconstrained, _sampling(fit, settings)
 
     def mask(fold: NDArray[Any]) -> NDArray[Any]:
@@ -179,4 +182,4 @@ def _refit(
     if doubtful:
         message = f"{doubtful:,} of {len(folds):,} refits diverged, or have an R-hat above {REFIT_R_HAT}."
         warnings.warn(f"{message} Their scores may be off.", SamplingWarning, stacklevel=3)
-    return results
+    return np.concatenate(results), bool(doubtful)

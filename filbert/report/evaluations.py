@@ -37,6 +37,8 @@ def score_report(tree: xr.DataTree) -> Report:
         plots.append(_pareto_plot(score, rows["pareto_k"].to_numpy()))
     else:
         tables.append(Table("The observations that are predicted worst", worst.reset_index(drop=True)))
+    if score.warning and not findings:
+        findings.append("Some refits diverged or did not mix, so the elpd may be off.")
     title = "Leave-one-out cross-validation" if is_loo else f"{score.n_folds:,}-fold cross-validation"
     lead = f"{score.n_data_points:,} observations, and {score.n_samples:,} draws."
     all_clear = "Every Pareto k is low enough for the estimate to be trusted." if is_loo else "Every fold was fitted."
@@ -64,10 +66,11 @@ def comparison_report(table: pd.DataFrame) -> Report:
     findings = [
         f"The data cannot tell {name} from {best}: the difference is small, or within its error." for name in close
     ]
-    for column in table.columns.intersection(["diag_elpd", "warning"]):
-        doubtful = table.index[table[column].astype(bool)]
+    if "diag_elpd" in table:
+        doubtful = table.index[table["diag_elpd"].astype(bool)]
         findings += [
-            f"The score of {name} may be too high, for some Pareto k is. Refit those rows." for name in doubtful
+            f"The score of {name} may be off: a Pareto k is too high, or a refit diverged or did not mix."
+            for name in doubtful
         ]
     note = "The best comes first. dse is the standard error of the difference from it."
     size = layout(1, 1, 1 + 0.4 * len(table))

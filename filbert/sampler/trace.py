@@ -23,6 +23,7 @@ from filbert.graph.structure import input_start
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions, indexed_dimension, label_columns
 from filbert.models.data.extension import picked_dimensions
+from filbert.models.fingerprints import FINGERPRINTS, fingerprints
 from filbert.models.model import Model, Parameter
 from filbert.models.observations import Observation
 from filbert.models.syntax import Data, Name, suggestion
@@ -62,6 +63,7 @@ def stored_nodes(bound: BoundModel, settings: Settings) -> dict[str, dict[str, N
 def build_trace(bound: BoundModel, settings: Settings, run: Run) -> xr.DataTree:
     layout = Layout(bound.dimensions, bound.observations)
     attributes = _attributes(settings, run) | {"missing_outcomes": sum(bound.missing.values())}
+    attributes[FINGERPRINTS] = " ".join(digest for digest, _ in fingerprints(bound.model))
     drawn = {group: _at_draws(nodes, run.positions) for group, nodes in stored_nodes(bound, settings).items()}
     drawn["sample_stats"] = _statistics(run.statistics)
     phases = {"": slice(run.warmup_rows, None)} | ({"warmup_": slice(run.warmup_rows)} if run.warmup_rows else {})

@@ -12,6 +12,7 @@ from filbert.core.scores import compare, score_from_tree, score_to_tree
 from filbert.core.trace_io import to_netcdf
 from filbert.evaluation import pointwise
 from filbert.evaluation.scores import kfold, loo
+from filbert.report.pages import describe
 from scripts.simulate_gallery import GALLERY, TRUTH
 from tests.support.statistics import Z, sample, standard_error
 
@@ -205,9 +206,10 @@ def test_bad_requests_are_refused():
         with pytest.raises(filbert.SettingsError, match=words):
             kfold(MEAN, trace, **options)
     with pytest.raises(filbert.ModelError, match="reads the observed rows"):
-        loo(MEAN + "; target += logpdf(Normal(mu, 1), y)", trace)
-    with pytest.raises(filbert.TraceError, match="not from this model"):
-        loo(MEAN.replace("mu, 1)", "mu, 2)"), trace)
+        loo(twice := MEAN + "; target += logpdf(Normal(mu, 1), y)", sample(twice, {"y": [1, 2, 3]}, draws=50))
+    (edited := trace.copy(deep=True))["posterior"]["mu"] += 1
+    with pytest.raises(filbert.TraceError, match="log densities differ"):
+        loo(MEAN, edited)
     with pytest.raises(filbert.TraceError, match="at least 25 draws"):
         loo(MEAN, trace.isel(draw=slice(5), missing_dims="ignore"))
     (cancelled := threading.Event()).set()
@@ -230,3 +232,14 @@ def test_models_that_weigh_their_rows_differently_are_not_compared():
     assert len(filbert.compare({"plain": plain, "once": once})) == 2
     with pytest.raises(filbert.DataError, match="the same weights"):
         filbert.compare({"plain": plain, "twice": twice})
+
+
+def test_a_score_remembers_that_its_refits_did_not_mix():
+    stuck = {"tune": 0, "method": "hmc", "steps": 1, "init": [{"mu": -900}, {"mu": 900}], "chains": 2, "draws": 30}
+    wide = "data y[row]; mu ~ Normal(0, 1000); y ~ Normal(mu, 1000)"
+    scores = {
+        "good": kfold(MEAN, sample(MEAN, {"y": [1, 2, 3]})),
+        "bad": score_from_tree(score_to_tree(kfold(wide, sample(wide, {"y": [1, 2, 3]}, **stuck)))),
+    }
+    assert dict(compare(scores)["diag_elpd"]) == {"good": "", "bad": "doubtful refits"}
+    assert "did not mix" in describe(scores["bad"]).findings[0]
