@@ -1,5 +1,6 @@
 """Who may use the service, and under which name."""
 
+import os
 import secrets
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from filbert.api.peers import user_of
 from filbert.api.schemas import Problem
 from filbert.api.settings import LOCAL_OWNER, ServiceSettings, is_loopback
 from filbert.core.errors import ServiceError
@@ -50,8 +52,19 @@ class Guard:
         """A web page can make a browser call this machine, under the page's own name or from its origin."""
         host = request.headers.get("host", "")
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        if not is_loopback(name.lower()) or (request.client and not is_loopback(request.client.host)):
+        client = request.client
+        # With that header, uvicorn has put the address that it claims in the client's place.
+        if (
+            not (is_loopback(name.lower()) and client and is_loopback(client.host))
+            or "x-forwarded-for" in request.headers
+        ):
             raise ServiceError("Without API keys only this machine is served, under a `Host` such as `localhost`.", 403)
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             raise ServiceError("Requests from other web pages are refused.", 403)
+        if request.scope["path"] not in PUBLIC and user_of(client, request.scope["server"]) != os.geteuid():
+            raise ServiceError(
+                "Without API keys only the user who started the service is served, and this connection is not known to "
+                "be theirs. To serve others, set FILBERT_API_KEYS.",
+                403,
+            )
         return LOCAL_OWNER

@@ -25,7 +25,7 @@ class ServiceSettings(BaseSettings):
     database_url: SecretStr | None = None
     """A PostgreSQL database, as `postgresql://user:password@host/name`, in place of SQLite."""
     api_keys: Annotated[list[tuple[str, SecretStr]], NoDecode] = Field(default_factory=list)
-    """`name:key` pairs, with commas between them. Without any, only this machine is served."""
+    """`name:key` pairs, with commas between them. Without any, only this user of this machine is served."""
     workers: int | None = Field(None, ge=1)
     """The jobs that run at once. By default one for each GPU or for each four cores, and at least two."""
     scheduler: str | None = None

@@ -4,9 +4,12 @@ import gzip
 import io
 import itertools
 import json
+import os
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import arviz as az
 import h5py
@@ -17,6 +20,7 @@ import xarray as xr
 from prometheus_client.parser import text_string_to_metric_families
 
 import filbert
+from filbert.api import peers
 from filbert.api.bodies import CALL_BODIES, EXAMPLE, JOB_BODIES, SampleBody
 from tests.api.servers import BODY, ENDLESS, MODEL, Server, assert_problem, assert_same_trace, drawing, eventually
 
@@ -295,6 +299,40 @@ def test_metrics_and_logs_describe_requests_and_jobs(server, http, finished):
     assert values["filbert_jobs", "queued"] == 0
     [line] = eventually(lambda: server.log("Request", request=response.headers["x-request-id"]))
     assert (line["path"], line["status"], line["owner"]) == (finished[0], 200, "local")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can make another user's socket.")
+def test_another_user_of_the_machine_cannot_use_the_service(server, http):
+    os.seteuid(65534)
+    try:
+        theirs = socket.socket()
+    finally:
+        os.seteuid(0)
+    with closing(connection := HTTPConnection("127.0.0.1", int(server.port))):
+        theirs.connect((connection.host, connection.port))
+        connection.sock = theirs
+
+        def status(path, **headers):
+            connection.request("GET", path, headers=headers)
+            (response := connection.getresponse()).read()
+            return response.status
+
+        assert (status("/v1/jobs"), status("/metrics"), status("/healthz")) == (403, 403, 200)
+        with socket.create_connection((connection.host, connection.port)) as ours:
+            assert status("/v1/jobs", **{"X-Forwarded-For": f"127.0.0.1:{ours.getsockname()[1]}"}) == 403
+    assert http.get("/v1/jobs").status_code == 200
+
+
+@pytest.mark.parametrize("lacking", ["_from_netlink", "_from_tables"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_a_connection_has_its_user_until_it_is_closed(monkeypatch, lacking, host):
+    monkeypatch.setattr(peers, lacking, lambda client, server: None)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection((host, listener.getsockname()[1])):
+            accepted, client = listener.accept()
+            assert peers.user_of(client, listener.getsockname()) == os.geteuid()
+        with accepted:
+            assert peers.user_of(client, listener.getsockname()) is None
 
 
 def test_web_pages_cannot_use_the_service(server, http):
