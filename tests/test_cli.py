@@ -12,6 +12,7 @@ import pytest
 
 import filbert
 from filbert.cli import main
+from filbert.evaluation.workers import Local
 
 MODELS = Path(__file__).parents[1] / "models"
 SCHOOLS = MODELS / "eight_schools.model", MODELS / "eight_schools.json"
@@ -176,3 +177,19 @@ def test_batch_splits_a_table_or_takes_several_files(command):
     status, output = command("batch mean.model data.csv absent.csv")
     assert (status, "1 of 2 items have no result. For absent" in output) == (3, True)
     assert "--by" in command("batch mean.model data.csv")[0]
+
+
+def test_an_interrupted_batch_does_not_pass_for_a_whole_one(command, monkeypatch):
+    def interrupted(workers, function, calls):
+        yield function(*next(iter(calls)))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Local, "results", interrupted)
+    assert command("batch mean.model data.csv --by shop")[0] == 130
+
+
+@pytest.mark.parametrize("name", ["trace.nc", "trace.json", "trace.zip"])
+def test_a_private_file_stays_private_when_it_is_replaced(command, name):
+    Path(name).touch(0o600)
+    assert command(f"sample mean.model data.csv -o {name}")[0] == 0
+    assert Path(name).stat().st_mode & 0o777 == 0o600

@@ -98,7 +98,7 @@ class Inputs:
         if not isinstance(value := self._stored(value), dict):
             return self.data(value)
         parts = (part for item in value.values() for part in (item if isinstance(item, list | tuple) else [item]))
-        if not all(isinstance(part, dict | pd.DataFrame | xr.Dataset | File) for part in parts):
+        if not all(isinstance(part, dict | pd.DataFrame | xr.Dataset | File | DataError) for part in parts):
             raise DataError(
                 "A batch takes a list or a mapping of data sets. To split one table by a column, pass `by`."
             )
@@ -106,7 +106,7 @@ class Inputs:
 
     def data(self, value: Any) -> Any:
         match value := self._stored(value):
-            case None | dict() | pd.DataFrame() | xr.Dataset():
+            case None | dict() | pd.DataFrame() | xr.Dataset() | DataError():
                 return value
             case list() | tuple():
                 return [self.data(item) for item in value]

@@ -8,12 +8,10 @@ import typer
 
 import filbert
 from filbert.cli.options import AllRows, DataFiles, ModelFile, Output, ReportFile, parsed, with_options
-from filbert.cli.results import Results, quietly
+from filbert.cli.results import INTERRUPTED, Results, quietly
 from filbert.core.errors import DeviceError
 from filbert.core.settings import Settings
 from filbert.core.version import __version__
-
-INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -9,13 +9,11 @@ import typer
 
 import filbert
 from filbert.cli.options import AllRows, DataFiles, ModelFile, Output, ReportFile, TraceFile, parsed, with_options
-from filbert.cli.results import Results, quietly, telling
+from filbert.cli.results import FAILED_CHECK, INTERRUPTED, Results, telling
 from filbert.core import evaluation
 from filbert.core.errors import DataError, SettingsError, TraceError
 from filbert.core.scores import score_from_tree, score_to_tree
 from filbert.core.settings import Placement
-
-FAILED_CHECK = 3
 
 app = typer.Typer()
 
@@ -39,9 +37,11 @@ def batch(
     if len(data) == 1 and not others and "by" not in given:
         raise DataError("Name the column that splits the table with --by, or give several data files or models.")
     items = (_by_name([model, *others]), data) if others else (model, data if "by" in given else _by_name(data))
-    result = quietly(lambda: filbert.batch(*items, **given))
+    result = telling(lambda: filbert.batch(*items, **given))
     print(f"{len(result):,} items{f', in {output}' if output else ''}.", file=sys.stderr)
     results.present(result, model.stem)
+    if result.was_interrupted:
+        raise typer.Exit(INTERRUPTED)
     if (result.statuses["status"] != "succeeded").any():
         raise typer.Exit(FAILED_CHECK)
 

@@ -12,6 +12,8 @@ from filbert.cli.options import SUMMARY_ROWS
 from filbert.core.errors import SamplingWarning, TraceError
 from filbert.core.files import replacing
 
+FAILED_CHECK, INTERRUPTED = 3, 130  # exit statuses
+
 
 @dataclass(frozen=True)
 class Results:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from filbert.api import schemas
-from filbert.core.errors import ModelError, TraceError
+from filbert.core.errors import DataError, ModelError, TraceError
 from filbert.core.trace_io import NEEDS_TRACE
 from filbert.interop import imported
 
@@ -51,11 +51,17 @@ def _pruned(arguments: dict[str, Any], body: dict[str, Any], fitted: Any) -> dic
     requests = [
         request_of(text, coords, body.get("by")) for text in model_texts(*models, body.get("simulator")) or [""]
     ]
-    if name == "new_data" and any(axis not in requests[0].listed for axis in requests[0].matrices.values() if axis):
-        return {}  # only the service knows which columns the fit's matrix has
     pruner = Pruner(requests, is_batch := body.get("kind") == "batch")
     has_sets = is_batch and not body.get("by") and not isinstance(model, Mapping | list | tuple)
-    return {name: (pruner.data_sets if has_sets else pruner.data)(body[name])}
+    data = (pruner.data_sets if has_sets else pruner.data)(body[name])
+    if isinstance(fitted, schemas.Upload) and not isinstance(body[name], schemas.Upload):
+        for matrix, axis in requests[0].matrices.items():
+            if axis and axis not in requests[0].listed and matrix not in pruner.found:
+                raise DataError(
+                    f"Only the uploaded trace knows which columns make `{matrix}`, and no others are to be sent. "
+                    f"List the labels of `{axis}` in `coords`."
+                )
+    return {name: data}
 
 
 def _with_own_data(model: Any, data: Any) -> Any:

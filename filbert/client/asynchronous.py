@@ -183,6 +183,7 @@ class AsyncClient:
                     batch = await job.batch(output)
                     if output is None:
                         warn(f"The batch was interrupted, and has the {len(batch):,} items that were done.")
+                        batch.was_interrupted = True
                         return batch
                 if kind == "sample" and isinstance(interruption, KeyboardInterrupt):
                     trace = await job.trace()

@@ -8,7 +8,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,17 @@ from filbert.models.data.request import Request
 from filbert.models.data.table import TOTAL, read_cells, read_header
 from filbert.models.parser import parse
 
-UNREADABLE = DataError, OSError, ValueError, RuntimeError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error
+UNREADABLE = (
+    DataError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    EOFError,
+    csv.Error,
+    zipfile.BadZipFile,
+    zlib.error,
+    pyarrow.ArrowException,
+)
 
 
 def request_of(model: str, coords: Any, by: Any) -> Request:
@@ -49,10 +59,14 @@ def request_of(model: str, coords: Any, by: Any) -> Request:
 
 @dataclass(frozen=True)
 class Pruner:
-    """`requests` has one for each model. In a batch, a file that cannot be read fails only its own item."""
+    """`requests` has one for each model. In a batch, a file that cannot be read fails only its own item.
+
+    `found` gathers the wanted names that the data has.
+    """
 
     requests: list[Request]
     is_batch: bool
+    found: set[str] = field(default_factory=set)
 
     def data_sets(self, data: Any) -> Any:
         if isinstance(data, Mapping) and list(data) != ["dataset_id"]:
@@ -84,18 +98,29 @@ class Pruner:
 
     def _unused(self, names: Iterable[Any], loosely: bool) -> set[int]:
         listed = list(names)
-        found = (positions for request in self.requests for positions in request.find(listed, loosely).values())
-        return set(range(len(listed))).difference(*found)
+        found = [request.find(listed, loosely) for request in self.requests]
+        self.found.update(*found)
+        return set(range(len(listed))).difference(*(positions for each in found for positions in each.values()))
 
-    def _file(self, path: Path) -> File:
-        whole, content = File.of(path), io.BytesIO()
+    def _file(self, path: Path) -> File | DataError:
+        content = io.BytesIO()
         try:
             self._rewrite(path, content)
-        except (*UNREADABLE, pyarrow.ArrowException):
-            if not self.is_batch:
-                read_file(path, self.requests[0])  # which raises the local error
-            return whole
-        return File(path.name, np.frombuffer(content.getbuffer(), np.uint8)) if content.getbuffer().nbytes else whole
+        except UNREADABLE as cause:
+            error = self._refusal(path, cause)
+            if self.is_batch:
+                return error
+            raise error from None
+        has_changed = content.getbuffer().nbytes
+        return File(path.name, np.frombuffer(content.getbuffer(), np.uint8)) if has_changed else File.of(path)
+
+    def _refusal(self, path: Path, cause: Exception) -> DataError:
+        """The local function's error, if it has one."""
+        try:
+            read_file(path, self.requests[0])
+        except DataError as error:
+            return error
+        return DataError(f"{path.name} cannot be sent without its other columns: {cause}. `upload` sends all of it.")
 
     def _rewrite(self, path: Path, file: io.BytesIO) -> None:
         match path.suffix.lower():
@@ -117,9 +142,9 @@ class Pruner:
                 raise DataError("Filbert reads no such file.")
 
     def _rewrite_table(self, path: Path, file: io.BytesIO) -> None:
-        """Rows keep their line numbers, a total is still marked, and no row becomes empty."""
+        """Titles are left out. Rows keep their line numbers, a total is still marked, and no row becomes empty."""
         header = max((read_header(path, request) for request in self.requests), key=lambda item: len(item.names))
-        if not (unused := self._unused(header.names, loosely=True)):
+        if not (unused := self._unused(header.names, loosely=True)) and not header.start:
             return
         cells = read_cells(path, header, str).iloc[:, :-1]
         totals = [cell for cell in cells.tail(1).to_numpy().ravel() if isinstance(cell, str) and TOTAL.fullmatch(cell)]
@@ -128,7 +153,7 @@ class Pruner:
             column = cells[position].astype(object)
             cells[position] = column.where(column.isin(totals), np.where(is_bare & column.notna(), "x", ""))
         with path.open(encoding="utf-8-sig") as source:
-            file.write("".join(itertools.islice(source, header.line)).encode())
+            file.write(("\n" * header.start + "".join(itertools.islice(source, header.start, header.line))).encode())
         rows = cells.reindex(range(cells.index[-1] + 1 if len(cells) else 0))
         rows.to_csv(file, sep=header.separator, header=False, index=False)
 

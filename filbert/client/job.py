@@ -126,7 +126,7 @@ class AsyncJob:
         """Stream the trace to a file: as JSON if it ends in `.json`, as Zarr for `.zip`, and otherwise as netCDF."""
         query = {"format": format_of(Path(path)), **_selection(var_names, groups, thin)}
         try:
-            with replacing(Path(path)) as draft, draft.open("wb") as file:
+            with replacing(Path(path), durably=True) as draft, draft.open("wb") as file:
                 await self._connection.download(file, "GET", f"{self._path}/trace", params=query)
         except OSError as error:
             raise TraceError(f"The trace cannot be written to {path}: {error.strerror}.") from None

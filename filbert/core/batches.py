@@ -64,6 +64,8 @@ class Item:
 class Batch(Mapping[Any, Item]):
     """Items by label. `statuses` has a row for each, and `table` one for each scalar of each."""
 
+    was_interrupted = False  # so that it lacks the items that were not done
+
     def __init__(
         self, statuses: pd.DataFrame, table: pd.DataFrame, traces: Mapping[str, xr.DataTree] | Path | None = None
     ) -> None:

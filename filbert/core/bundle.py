@@ -129,6 +129,8 @@ class _Writer:
                 return self.tag("scalar", np.asarray(value))
             case File():
                 return self.tag("file", value.name, value.content)
+            case DataError():
+                return self.tag("unreadable", str(value))
         return self.labelled(value) or self.other(value)
 
     def array(self, values: NDArray[Any]) -> dict[str, Any]:
@@ -211,6 +213,7 @@ READERS: dict[str, Callable[..., Any]] = {
     "bytes": bytes.fromhex,
     "opaque": lambda text: Opaque(str(text)),
     "file": lambda name, content: File(str(name), content.view(np.uint8)),
+    "unreadable": lambda text: DataError(str(text)),
     "categorical": lambda codes, categories, ordered: pd.Categorical.from_codes(codes, categories, ordered),
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda *levels: pd.MultiIndex.from_arrays(levels),

@@ -96,7 +96,7 @@ def write_trace(trace: xr.DataTree, path: Path) -> None:
     An older file stays until the new one is whole.
     """
     try:
-        with replacing(path) as draft:
+        with replacing(path, durably=True) as draft:
             WRITERS[format_of(path)](trace, draft)
     except OSError as error:
         raise TraceError(f"The trace cannot be written to {path}: {error.strerror or error}.") from None

@@ -43,6 +43,7 @@ def batch(
     items = items_of(model, data, given)
     store = MemoryStore(items, given) if given.output is None else FolderStore(items, given, given.output)
     settings, watch = given.model_copy(update={"seed": store.seed}), Watch(given.progress, cancelled, report)
+    was_interrupted = False
     try:
         with closing(store), workers_at(given.scheduler, cancelled) as workers, watch.counting(items.count) as advance:
             _Runner(items, settings, store, workers, advance).run()
@@ -51,11 +52,13 @@ def batch(
             raise
         message = f"The batch was interrupted, and has the {len(store.records):,} items that were done."
         warnings.warn(message, SamplingWarning, stacklevel=2)
+        was_interrupted = True
     if others := store.others:
         message = f"{given.output} also has {len(others):,} items of earlier runs, such as `{others[0]}`."
         warnings.warn(f"{message} They stay in its tables.", SamplingWarning, stacklevel=2)
     _warn(list(store.records.values()))
-    return store.batch()
+    (result := store.batch()).was_interrupted = was_interrupted
+    return result
 
 
 def _warn(records: list[Record]) -> None:

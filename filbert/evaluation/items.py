@@ -26,7 +26,7 @@ from filbert.models.data.source import Source
 from filbert.models.model import Model, ModelSource
 from filbert.models.syntax import Data, Place, suggestion
 
-ONE_DATA_SET = pd.DataFrame, os.PathLike, str
+ONE_DATA_SET = pd.DataFrame, os.PathLike, str, DataError
 
 
 @dataclass(frozen=True)

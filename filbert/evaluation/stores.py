@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -201,11 +200,8 @@ class FolderStore(MemoryStore):
 
 @contextmanager
 def _durably(path: Path) -> Iterator[BinaryIO]:
-    """The file is whole or absent, even after a loss of power."""
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path, durably=True) as draft, draft.open("wb") as file:
         yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def write_csv(table: pa.Table, file: BinaryIO, has_header: bool) -> None:

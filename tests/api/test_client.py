@@ -197,6 +197,28 @@ def test_a_batch_sends_only_what_it_reads(server, client):
         assert not has_secret(server, client.jobs(limit=1)[0])
 
 
+def test_titles_and_unreadable_files_are_not_sent(server, client, tmp_path):
+    files = {"titled": tmp_path / "titled.csv", "broken": tmp_path / "broken.csv", "absent": tmp_path / "absent.csv"}
+    files["titled"].write_text("SECRET\n\ny\n1\n2\n")
+    files["broken"].write_text("y,note\n1,SECRET\n2,a,b\n")
+    for data in files, [*files.values()]:
+        remote, local = (outcome(each.batch, MODEL, data).statuses for each in (client, filbert))
+        assert list(remote["status"]) == ["succeeded", "failed", "failed"]
+        pd.testing.assert_series_equal(remote["error"], local["error"])
+        assert not has_secret(server, client.jobs(limit=1)[0])
+
+
+def test_new_data_for_an_uploaded_trace_is_not_sent_whole(server, client):
+    trace = outcome(filbert.sample, MATRIX, WIDE, coords=(coords := {"k": ["age"]}))
+    stored, expected = client.upload(trace), filbert.predict(MATRIX, trace, WIDE, seed=1)
+    with pytest.raises(filbert.DataError, match="labels of `k` in `coords`"):
+        client.predict(MATRIX, stored, WIDE)
+    assert_same_trace(client.predict(MATRIX, stored, WIDE, coords=coords, seed=1), expected)
+    assert not has_secret(server, client.jobs(limit=1)[0])
+    client.predict(MATRIX, stored, {"X": [[1.0]], "note": ["SECRET"]})
+    assert not has_secret(server, client.jobs(limit=1)[0])
+
+
 def test_only_the_owner_can_read_the_database(server):
     assert {path.stat().st_mode & 0o777 for path in server.folder.glob("filbert.db*")} == {0o600}
 

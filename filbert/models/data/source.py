@@ -73,6 +73,8 @@ class Source:
 
 
 def read_object(content: Any, title: str, request: Request, loosely: bool = False) -> Source:
+    if isinstance(content, DataError):  # which a client sent in the place of a file that it could not read
+        raise content
     if not isinstance(content, Mapping | pd.DataFrame):
         raise DataError(
             "Data is a mapping, a DataFrame, an xarray Dataset, a Path or a list of those, not "

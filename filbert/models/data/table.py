@@ -22,6 +22,7 @@ TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Header:
+    start: int  # the lines above it
     line: int  # on which it ends, from 1
     separator: str
     names: list[str]
@@ -45,7 +46,7 @@ def _header_at(lines: list[str], start: int, separator: str) -> Header:
     """A heading in quotes may run over several lines."""
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     names = [cell.strip() for cell in next(reader)]
-    return Header(start + reader.line_num, separator, names)
+    return Header(start, start + reader.line_num, separator, names)
 
 
 def read_table(path: Path, header: Header, request: Request) -> dict[str, Column]:
