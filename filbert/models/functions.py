@@ -17,6 +17,7 @@ from filbert.graph.node import Axis, Node, Shape, constant, data, lengths
 from filbert.graph.routines import along, linear
 from filbert.graph.structure import broadcast, broadcast_to, join, move, positions_of, total
 from filbert.models import special
+from filbert.models.distributions.base import Domain
 from filbert.models.selection import Picker
 from filbert.models.shapes import Axes, broadcast_together, common_shape, describe_shape, require_size
 
@@ -317,8 +318,9 @@ def solve_triangular(lower: Node, b: Node, transposed: int = 0) -> Node:
 
 @function
 def logdet(matrix: Node) -> Node:
-    """The log determinant of a symmetric, positive definite matrix."""
-    return 2.0 * total(log(linear.diagonal(cholesky(matrix))))
+    """The log determinant of a symmetric, positive definite matrix. Of any other it is NaN."""
+    value = 2.0 * total(log(linear.diagonal(cholesky(matrix))))
+    return where(all_(Domain.SYMMETRIC.conditions(matrix)[0]), value, math.nan)
 
 
 @function

@@ -150,6 +150,14 @@ def test_icar_has_the_covariance_of_its_graph():
         assert_mean(phi[..., row] * phi[..., column], covariance[row, column])
     with pytest.raises(filbert.ModelError, match="falls into 2 parts"):
         sample(model, {"a": list("pr"), "b": list("qs")})
+    with pytest.raises(filbert.ModelError, match="each edge once"):
+        sample(model, {"a": list("pqq"), "b": list("qpr")})
+
+
+def test_logdet_does_not_take_a_matrix_for_symmetric():
+    model = "r ~ Flat(); target += logdet([[2, r], [0.5, 2]])"
+    assert filbert.log_density(model, None, {"r": 0.5})[0] == pytest.approx(np.log(3.75))
+    assert np.isnan(filbert.log_density(model, None, {"r": 1.5})[0])
 
 
 def test_categories_may_be_labels():

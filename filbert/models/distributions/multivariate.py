@@ -188,6 +188,8 @@ class ICAR(Distribution):
         edges = coo_array((np.ones(self.node1.size), (self.node1.value, self.node2.value)), lengths(shape) * 2)
         if (parts := csgraph.connected_components(edges, directed=False)[0]) > 1:
             raise ModelError(f"the graph of ICAR falls into {parts} parts, so it would be improper. Link them.")
+        if (edges + edges.T).max() > 1:
+            raise ModelError("ICAR takes each edge once, in one direction, and none from an area to itself.")
         return edges
 
     def log_density(self, x: Node) -> Node:
