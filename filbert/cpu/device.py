@@ -29,6 +29,7 @@ from filbert.kernel.schedules.simd import ASSIST, MAIN, Simd
 
 CACHE_LINE = 64
 CHECKED_BYTES = 2**27
+LONG_SOURCE = 100_000  # characters
 THREADS = "cpu_threads"  # an argument that limits them, for work too short to wake them all
 
 
@@ -136,7 +137,9 @@ class CpuDevice(Device):
 
     def _compile(self, programs: list[ir.Program]) -> Kernel:
         layout = Layout(programs)
-        library = load_library(emit_llvm(programs, layout, self.processor.target), self.processor)
+        source = emit_llvm(programs, layout, self.processor.target)
+        # With no loop long enough to be a task, a long program takes far longer to compile than to run.
+        library = load_library(source, self.processor, is_thorough=len(programs) > 1 or len(source) < LONG_SOURCE)
         self.counters.compilations += library.was_compiled
         return Kernel(layout, library, library.function(MAIN), library.function(ASSIST) if len(programs) > 1 else None)
 

@@ -46,12 +46,12 @@ def host_processor() -> Processor:
     return Processor(llvm.get_host_cpu_name(), features.flatten(), target)
 
 
-def load_library(source: str, processor: Processor) -> Library:
+def load_library(source: str, processor: Processor, is_thorough: bool) -> Library:
     key = (source, llvmlite.__version__, llvm.get_process_triple(), processor.name, processor.features)
-    path = cache.entry_path("o", *(part.encode() for part in key))
+    path = cache.entry_path("o", *(part.encode() for part in key), bytes([is_thorough]))
     cached = cache.read_entry(path)
     with _lock:
-        code = cached or _compile(source, _machine(processor))
+        code = cached or _compile(source, _machine(processor), is_thorough)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(processor))
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -65,16 +65,23 @@ def _machine(processor: Processor) -> Any:
     return target.create_target_machine(cpu=processor.name, features=processor.features, opt=2, jit=True)
 
 
-def _compile(source: str, machine: Any) -> bytes:
+def _compile(source: str, machine: Any, is_thorough: bool) -> bytes:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(
-        speed_level=1
-    )  # the next level takes a third longer, and gains nothing
+    options = llvm.create_pipeline_tuning_options(speed_level=1)  # the next level gains nothing
     # The emitter has vectorised what should be, and these passes would take most of the time.
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, options)
+    (builder.getModulePassManager() if is_thorough else _tidying_passes()).run(module, builder)
     return bytes(machine.emit_object(module))
+
+
+def _tidying_passes() -> Any:
+    """They only move variables into registers. That halves the time to compile, and the code is about 5% slower."""
+    passes = llvm.ModulePassManager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

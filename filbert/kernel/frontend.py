@@ -84,8 +84,8 @@ class _Logic(ast.NodeTransformer):
     """Turns the operators that Python does not let a class overload into calls. None short-circuits."""
 
     def _call(self, name: str, node: ast.expr, *arguments: ast.expr) -> ast.expr:
-        call = ast.Call(ast.Name(f"<{name}>", ast.Load()), [self.visit(item) for item in arguments], [])
-        return ast.copy_location(call, node)
+        function = ast.copy_location(ast.Name(f"<{name}>", ast.Load()), node)
+        return ast.copy_location(ast.Call(function, [self.visit(item) for item in arguments], []), node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         return self._call(type(node.op).__name__, node, *node.values)
@@ -101,8 +101,7 @@ class _Logic(ast.NodeTransformer):
 def _parse(function: Callable[..., Any]) -> tuple[list[ast.stmt], dict[str, Any]]:
     """A function's statements, and the outer names that they use."""
     lines, first_line = inspect.getsourcelines(function)
-    module = ast.fix_missing_locations(_Logic().visit(ast.parse(textwrap.dedent("".join(lines)))))
-    ast.increment_lineno(module, first_line - 1)
+    module = _Logic().visit(ast.parse("\n" * (first_line - 1) + textwrap.dedent("".join(lines))))
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     visible = {**BUILT_INS, **function.__globals__, **dict(zip(function.__code__.co_freevars, cells, strict=True))}
     body = module.body[0].body
