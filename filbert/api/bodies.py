@@ -120,6 +120,7 @@ class KFoldBody(KFoldOptions, JobBody):
     """`filbert.kfold`."""
 
     example = FITTED | {"kind": "kfold", "k": 2}
+    is_long = True
 
     kind: Literal["kfold"] = "kfold"
     model: ModelInput

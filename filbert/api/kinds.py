@@ -1,5 +1,6 @@
 """The kinds of job: how each is checked and run, and what its result shows."""
 
+import functools
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -60,7 +61,8 @@ class Kind[B: JobBody](ABC):
 
 
 class Sample(Kind[SampleBody]):
-    def _bound(self) -> BoundModel:
+    @functools.cached_property
+    def bound(self) -> BoundModel:
         inputs = self.work.inputs
         return bind(*with_data(inputs.model(self.body.model), inputs.data(self.body.data)), self.body.coords)
 
@@ -70,25 +72,25 @@ class Sample(Kind[SampleBody]):
         return checkpoint if path.exists() and can_resume(checkpoint := read_bundle(path)) else None
 
     def check(self) -> None:
-        prepare(bound := self._bound(), self.body)
-        initial_positions(bound, self.body.init)
+        prepare(self.bound, self.body)
+        initial_positions(self.bound, self.body.init)
 
     def require_stored(self, wanted: list[str]) -> None:
-        names = Names((bound := self._bound()).model)
-        stored = (name for nodes in stored_nodes(bound, self.body).values() for name in nodes)
+        names = Names(self.bound.model)
+        stored = (name for nodes in stored_nodes(self.bound, self.body).values() for name in nodes)
         for name in set(wanted).difference(*map(names.spellings, stored)):
             raise TraceError(f"The trace has no variable `{name}`.")
 
     def run(self) -> xr.DataTree:
         began = time.monotonic()
-        sampling = Sampling(bound := self._bound(), self.body, self.checkpoint())
+        sampling = Sampling(self.bound, self.body, self.checkpoint())
         self._advance(sampling, time.monotonic() - began)
         if sampling.is_finished:
             self.work.keep("checkpoint", sampling.checkpoint())  # for more draws
         run = sampling.result()
-        for message in inference.run_warnings(bound, self.body, run):
+        for message in inference.run_warnings(self.bound, self.body, run):
             warnings.warn(message, SamplingWarning, stacklevel=1)
-        return build_trace(bound, self.body, run)
+        return build_trace(self.bound, self.body, run)
 
     def _advance(self, sampling: Sampling, setup_seconds: float) -> None:
         work, orders, save_seconds = self.work, self.work.orders, 0.0
@@ -113,10 +115,10 @@ class Sample(Kind[SampleBody]):
         if (self.work.folder / "result").exists() or (checkpoint := self.checkpoint()) is None:
             return super().result()
         try:
-            run = Sampling(bound := self._bound(), self.body, checkpoint).result()
+            run = Sampling(self.bound, self.body, checkpoint).result()
         except SamplingError:
             raise ServiceError("The job has no draws from after warm-up.", 409) from None
-        return build_trace(bound, self.body, run)
+        return build_trace(self.bound, self.body, run)
 
 
 class Evaluation(Kind[JobBody]):

@@ -10,11 +10,11 @@ from typing import Any
 from filbert import inference
 from filbert.api.bodies import CALL_BODIES, ExtendBody, ModelBody, job_body, read_fields, validated
 from filbert.api.kinds import KINDS, Kind, PausedError, Sample
-from filbert.api.views import part_of, write_answer, write_archive
+from filbert.api.views import part_of, write_answer
 from filbert.api.work import Work
 from filbert.core.bundle import File, read_bundle, write_bundle
 from filbert.core.errors import SamplingWarning, ServiceError, SettingsError, encodable
-from filbert.core.files import flush
+from filbert.core.files import flush, write_archive
 from filbert.core.scores import compare
 from filbert.core.settings import chosen_seed
 from filbert.evaluation.prediction import log_densities

@@ -1,6 +1,5 @@
 """The parts of a result that a client may ask for, and the forms that they come in."""
 
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +63,3 @@ def write_answer(value: Any, form: str, path: Path, title: str | None = None) ->
                 write_csv(table.cast(pyarrow.schema(fields)), file, has_header=True)
         case _:
             WRITERS[form](value, path)
-
-
-def write_archive(folder: Path, path: Path) -> None:
-    """Drafts, whose names start with a dot, are left out."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for entry in filter(Path.is_file, sorted(folder.rglob("[!.]*"))):
-            archive.write(entry, entry.relative_to(folder))

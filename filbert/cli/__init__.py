@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -11,6 +13,7 @@ app.add_typer(evaluation.app)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last collections would take a seventh of a short command's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for labels that the terminal cannot show
     try:

@@ -8,6 +8,7 @@ from typing import Any
 
 from filbert.api import schemas
 from filbert.core.errors import DataError, ModelError, TraceError
+from filbert.core.files import read_model
 from filbert.core.trace_io import NEEDS_TRACE
 from filbert.interop import imported
 
@@ -92,10 +93,7 @@ def portable_model(model: Any) -> Any:
     if isinstance(model, schemas.StoredModel):
         return {"model_id": model.id}
     if isinstance(model, os.PathLike):
-        try:
-            return Path(model).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise ModelError(f"The model file cannot be read as UTF-8 text: {error}") from None
+        return read_model(model)
     if not isinstance(text := getattr(model, "source", model), str):
         raise ModelError(f"A model is text, a Path or a filbert.Model, not {type(model).__name__}.")
     return text

@@ -1,11 +1,14 @@
-"""Writing a file so that readers see all of it or none."""
+"""Files: writing one so that readers see all of it or none, zipping a folder, and reading a model."""
 
 import os
 import stat
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filbert.core.errors import ModelError
 
 
 @contextmanager
@@ -39,3 +42,17 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_archive(folder: Path, path: Path) -> None:
+    """Drafts, whose names start with a dot, are left out."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for entry in filter(Path.is_file, sorted(folder.rglob("[!.]*"))):
+            archive.write(entry, entry.relative_to(folder))
+
+
+def read_model(path: os.PathLike[str]) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ModelError(f"The model file cannot be read as UTF-8 text: {error}") from None

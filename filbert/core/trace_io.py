@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from filbert.core.errors import DataError, TraceError
-from filbert.core.files import replacing
+from filbert.core.files import replacing, write_archive
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -50,11 +50,10 @@ def _write_bundle(value: Any, path: Path) -> None:
 def _write_zarr(trace: xr.DataTree, path: Path) -> None:
     """By way of a folder, because xarray rewrites entries, which a zip file would then hold twice."""
     _zarr()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder, zipfile.ZipFile(path, "w") as archive:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         with warnings.catch_warnings(action="ignore"):  # that text has no settled type in Zarr
             trace.to_zarr(folder, mode="w", consolidated=False)
-        for entry in filter(Path.is_file, sorted(Path(folder).rglob("*"))):
-            archive.write(entry, entry.relative_to(folder))
+        write_archive(Path(folder), path)
 
 
 def _zarr() -> Any:
@@ -78,16 +77,6 @@ def format_of(path: Path) -> str:
     if path.suffix.lower() in OTHER_SUFFIXES:
         raise TraceError(f"A trace cannot be written as {path.suffix}. End its name in .nc, .json or .zip.")
     return next((name for name, suffix in SUFFIXES.items() if suffix == path.suffix.lower()), "netcdf")
-
-
-def to_json(trace: xr.DataTree) -> bytes:
-    from filbert.core.strict_json import json_parts
-
-    return b"".join(json_parts(trace))
-
-
-def to_netcdf(trace: xr.DataTree) -> bytes:
-    return bytes(trace.to_netcdf(engine="h5netcdf"))
 
 
 def write_trace(trace: xr.DataTree, path: Path) -> None:

@@ -9,3 +9,8 @@ def with_data(model: ModelSource, data: DataSource) -> tuple[Model, DataSource]:
     """The parsed model and its data, which a PyMC or Bambi model brings itself."""
     model, data = imported(model, data)
     return as_model(model), data
+
+
+def observed_names(model: Model) -> set[str]:
+    """All that the left side of some observation reads."""
+    return {name for step in model.outcomes for name in model.reached_from(step.left)}

@@ -19,7 +19,8 @@ from filbert.core.errors import DeadlineError, FilbertError, encodable
 from filbert.core.evaluation import BatchOptions
 from filbert.cpu.device import cpu_device
 from filbert.evaluation.binder import Binder, Bound
-from filbert.evaluation.fits import CPU_BYTES, fit_bytes, memory_budget, summarise_fits
+from filbert.evaluation.fits import CPU_BYTES, fit_bytes, memory_budget
+from filbert.evaluation.summaries import summarise_fits
 from filbert.evaluation.watch import stop_if
 from filbert.models.binding import BoundModel
 from filbert.models.data.dimensions import Dimensions

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from filbert.core.errors import SamplingError
 from filbert.core.settings import Placement
 from filbert.graph.compile import evaluate
-from filbert.graph.cost import StageCost, stage_costs
+from filbert.graph.cost import stage_costs
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import Node
 from filbert.models.simulation import COUNTERS, Simulation
@@ -23,52 +23,42 @@ CHUNK_ELEMENTS = 2**23  # that the stages of one launch visit
 MIN_ATTEMPTS, MAX_ATTEMPTED_ELEMENTS = 100, 2**29
 
 
-def _stages(nodes: Sequence[Node]) -> list[StageCost]:
-    return stage_costs(Graph([Output.at(node, target) for target, node in enumerate(nodes)]))
+class Cost:
+    """Of computing some nodes at one point, for which their stages visit so many `elements`."""
 
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._stages = stage_costs(Graph([Output.at(node, target) for target, node in enumerate(nodes)]))
+        self.size = sum(node.size for node in nodes)
+        self.elements = sum(stage.elements for stage in self._stages) + self.size
 
-def visited_elements(nodes: Sequence[Node]) -> int:
-    """For one point."""
-    return sum(stage.elements for stage in _stages(nodes)) + sum(node.size for node in nodes)
-
-
-def plan_for(nodes: Sequence[Node], count: int, placement: Placement, are_fetched: bool = True) -> Plan:
-    """As for one leapfrog step of `count` chains, which sends three vectors to the host."""
-    work = Workload(_stages(nodes), sum(node.size for node in nodes) // 3 * are_fetched, count)
-    plan = plan_steps(work, placement, steps=1)
-    # A software device ends long loops, and a workgroup's threads have the shortest.
-    return replace(plan, schedule="group") if plan.info.kind == "software" and placement.schedule == "auto" else plan
+    def plan(self, count: int, placement: Placement, are_fetched: bool = True) -> Plan:
+        """As for one leapfrog step of `count` chains, which sends three vectors to the host."""
+        plan = plan_steps(Workload(self._stages, self.size // 3 * are_fetched, count), placement, steps=1)
+        # A software device ends long loops, and a workgroup's threads have the shortest.
+        is_cut = plan.info.kind == "software" and placement.schedule == "auto"
+        return replace(plan, schedule="group") if is_cut else plan
 
 
 class Computation:
     """The nodes, with a plan for about `count` points."""
 
     def __init__(self, nodes: Sequence[Node], count: int, placement: Placement) -> None:
-        self.nodes, self.plan = nodes, plan_for(nodes, count, placement)
-        self.elements = visited_elements(nodes)
-        self.chunk = max(CHUNK_ELEMENTS // self.elements, self.plan.info.max_threads if self.is_on_cpu else 1)
-
-    @property
-    def is_on_cpu(self) -> bool:
-        return self.plan.info.kind == "cpu"
-
-    def blank(self, count: int) -> list[NDArray[Any]]:
-        require_memory(8 * count * sum(node.size for node in self.nodes), self.plan)
-        return [np.empty((count, *node.lengths)) for node in self.nodes]
+        self.nodes, self.cost = nodes, Cost(nodes)
+        self.plan = self.cost.plan(count, placement)
+        least = self.plan.info.max_threads if self.plan.info.kind == "cpu" else 1
+        self.chunk = max(CHUNK_ELEMENTS // self.cost.elements, least)
 
     def at(self, points: NDArray[Any]) -> list[NDArray[Any]]:
         """Each node's values, with the points on the first axis."""
-        results, plan = self.blank(len(points)), self.plan
+        plan, size = self.plan, 8 * len(points) * self.cost.size
+        require_room(Needs(size, size), plan.info)
+        results = [np.empty((len(points), *node.lengths)) for node in self.nodes]
         for start in range(0, len(points), self.chunk):
             rows = slice(start, start + self.chunk)
             values = evaluate(self.nodes, points[rows], plan.device, plan.precision, plan.schedule)
             for result, value in zip(results, values, strict=True):
                 result[rows] = value
         return results
-
-
-def require_memory(size: int, plan: Plan) -> None:
-    require_room(Needs(size, size), plan.info)
 
 
 def simulate(
@@ -94,7 +84,7 @@ def _find_attempts(simulation: Simulation, points: NDArray[Any], placement: Plac
         failed = np.stack(check.at(tried)) != 0
         is_valid = ~failed.any(axis=0).reshape(-1, count)
         points[pending, -1] = first + is_valid.argmax(axis=1)
-        pending, first, spent = pending[~is_valid.any(axis=1)], first + count, spent + len(tried) * check.elements
+        pending, first, spent = pending[~is_valid.any(axis=1)], first + count, spent + len(tried) * check.cost.elements
         if len(pending) and first >= MIN_ATTEMPTS and spent > MAX_ATTEMPTED_ELEMENTS:
             place = list(simulation.failures)[failed.sum(axis=1).argmax()]
             message = (

@@ -12,7 +12,7 @@ import pandas as pd
 
 from filbert.core.errors import ModelError, SettingsError, TraceError
 from filbert.core.trace_io import NEEDS_TRACE
-from filbert.evaluation.arguments import with_data
+from filbert.evaluation.arguments import observed_names, with_data
 from filbert.graph.node import values_at
 from filbert.models import syntax
 from filbert.models.binding import BoundModel, read_data
@@ -175,7 +175,7 @@ class Fit:
     def require_no_target_on_rows(self, purpose: str) -> None:
         model, dimensions = self.model, self.bound.dimensions
         rows = {axis for item in self.bound.observations.values() for axis in item.term.pointwise.shape[:1]}
-        outcomes = {name for step in model.outcomes for name in model.reached_from(step.left)}
+        outcomes = observed_names(model)
         for step in (step for step in model.steps if isinstance(step, syntax.Target)):
             for name in sorted(model.reached_from(step.value) & model.data.keys()):
                 shape = dimensions.shape(model.data[name].dimensions)

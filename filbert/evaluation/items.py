@@ -15,7 +15,7 @@ from pandas.api.typing import DataFrameGroupBy
 
 from filbert.core.errors import DataError, SettingsError
 from filbert.core.evaluation import BatchOptions
-from filbert.evaluation.arguments import with_data
+from filbert.evaluation.arguments import observed_names, with_data
 from filbert.models.binding import read_data
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
@@ -139,7 +139,7 @@ def _split(
         supplied = [name for source in keyed for name in source.supplied]
         raise DataError(f"The data has no column `{by}` to split it by.{suggestion(by, supplied)}")
     # A table of facts about the items may list more of them than have observations, or fewer.
-    outcomes = {name for step in model.outcomes for name in model.reached_from(step.left)}
+    outcomes = observed_names(model)
     leading = [item for item in splitters.values() if any(map(item.source.has, outcomes))] or splitters.values()
     labels = as_labels([label for item in leading for label in item.labels]).unique().sort_values()
     parts = (

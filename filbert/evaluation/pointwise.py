@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import Placement
-from filbert.evaluation.compute import plan_for, visited_elements
+from filbert.evaluation.compute import Cost
 from filbert.graph.compile import Precision, compile_graph
 from filbert.graph.graph import Graph, Output
 from filbert.graph.node import Node
@@ -50,16 +50,12 @@ def score_elements(
     node, wanted = (node, wanted) if node.shape else (reshape(node, (ONE,)), wanted.reshape(1))
     at = int(np.argmax(node.lengths))
     rows = np.flatnonzero(np.moveaxis(wanted, at, 0).reshape(node.lengths[at], -1).any(axis=1))
-    plan = plan_for(
-        [select_rows(node, at, rows) if len(rows) < node.lengths[at] else node],
-        len(points),
-        Placement(device=device),
-        False,
-    )
+    cost = Cost([select_rows(node, at, rows) if len(rows) < node.lengths[at] else node])
+    plan = cost.plan(len(points), Placement(device=device), are_fetched=False)
     values = min(MAX_VALUES, int(plan.info.memory_bytes * MEMORY_SHARE))
     if plan.info.kind in ("cpu", "software"):
         # Small chunks suit the cache, unless each must compute a long array whole.
-        values = min(values, max(CPU_VALUES, len(points) * visited_elements([select_rows(node, at, rows[:1])])))
+        values = min(values, max(CPU_VALUES, len(points) * Cost([select_rows(node, at, rows[:1])]).elements))
     # An odd length keeps the draws of one row from crowding into a few sets of the cache.
     step = values // (len(points) * node.size // node.lengths[at]) | 1
     (source,), results = plan.device.put([points]), np.full((*node.lengths, RESULTS), np.nan)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from filbert.core.errors import DataError, ModelError, SamplingWarning, SettingsError
 from filbert.core.evaluation import EvaluationOptions, PredictOptions, PriorOptions
 from filbert.core.settings import Placement, chosen_seed
-from filbert.evaluation.arguments import with_data
+from filbert.evaluation.arguments import observed_names, with_data
 from filbert.evaluation.compute import Computation, simulate
 from filbert.evaluation.fit import NEW_DATA_FOR_PYMC, Fit
 from filbert.graph.node import Node, Shape
@@ -33,6 +33,7 @@ from filbert.sampler.plan import Plan
 from filbert.sampler.trace import Arrays, Layout, assemble, data_groups, origin_attributes
 
 NAMED_LABELS = 10
+CONVERTED_AT_ONCE = 2**15
 
 
 def require_generative(model: Model, purpose: str) -> None:
@@ -73,8 +74,7 @@ def predict(model: ModelSource, trace: xr.DataTree, new_data: DataSource = None,
         rows = _row_dimensions(fit.bound)
         new = read_data(parsed, new_data, kept_coordinates(dimensions, rows) | settings.coords, partial=True)
         if len(new.absent) == len(parsed.data) and not (new.blank or settings.coords):
-            observed = {name for step in parsed.outcomes for name in parsed.reached_from(step.left)}
-            lacks = (new.absent[name] for name in sorted(new.absent, key=observed.__contains__))
+            lacks = (new.absent[name] for name in sorted(new.absent, key=observed_names(parsed).__contains__))
             raise next(lacks, DataError("The model declares no data, so it takes no new data."))
         dimensions, changes = extended(dimensions, new, rows, settings.coords)
         names += _affected(fit.bound, changes, {name for name in parsed.data if name not in new.absent})
@@ -190,9 +190,10 @@ def _as_observed(simulation: Simulation, name: str, values: NDArray[Any]) -> NDA
     law, model = simulation.laws[name], simulation.model
     if not law.support.is_discrete or not values.max() < 2**63:
         return values
+    values = np.ascontiguousarray(values)
     counts, declared = values.view(np.int64), model.data.get(name)
-    for chain, target in zip(values, counts, strict=True):
-        target[:] = chain
+    for block in np.array_split(values.reshape(-1), values.size // CONVERTED_AT_ONCE + 1):
+        block.view(np.int64)[:] = block  # NumPy copies a source that overlaps, and a small copy stays in the cache
     if declared is None or not is_over_categories(law) or not (dimension := indexed_dimension(model, declared)):
         return counts
     if declared.base is not None:

@@ -27,7 +27,7 @@ from filbert.core.version import __version__
 from filbert.evaluation.chunks import SCHEMA, Results
 from filbert.evaluation.items import Items
 from filbert.models.data.dimensions import Dimensions
-from filbert.models.syntax import Name
+from filbert.models.data.extension import parameter_dimensions
 from filbert.sampler.summaries import COLUMNS
 
 # These change no result that is already there.
@@ -224,7 +224,7 @@ def _digest(dimensions: Dimensions, keeps_trace: bool) -> str:
     arrays = [dimensions.column(name).values for name in model.data]
     # An item's rows get other numbers when its table grows. They count only where a result may show or use them.
     reads_all = keeps_trace or model.has_text or len(model.stored) > len(model.parameters)
-    shown = {item.name for each in model.parameters.values() for item in each.dimensions if isinstance(item, Name)}
+    shown = parameter_dimensions(model)
     for name in sorted(model.dimension_names):
         found = dimensions.find(name)
         if found and found.index is not None and (reads_all or name in shown or found.labels is not None):

@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from filbert.core.errors import ModelError
+from filbert.core.files import read_model
 from filbert.models import syntax
 from filbert.models.calls import CONSTANTS, family_of, is_distribution, match_arguments
 from filbert.models.composites import COMPOSITES
@@ -294,10 +294,7 @@ def as_model(model: ModelSource) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, os.PathLike):
-        try:
-            return _parsed(Path(model).read_text(encoding="utf-8-sig"))
-        except (OSError, UnicodeError) as error:
-            raise ModelError(f"The model file cannot be read as UTF-8 text: {error}") from None
+        return _parsed(read_model(model))
     if not isinstance(model, str):
         raise ModelError(f"A model is text, a Path or a filbert.Model, not {type(model).__name__}.")
     if model.endswith(".model") and "\n" not in model:

@@ -242,6 +242,14 @@ def test_long_batches_leave_a_place(client):
     assert [job.refresh().status for job in batches] == ["running"] * 3 + ["queued"]
 
 
+def test_k_folds_leave_a_place(client):
+    trace = client.sample(**BODY, progress=False)
+    trace["posterior"].attrs |= {"draws": 10**9, "thin": 10**6}  # which the refits take
+    folds = [client.submit(MODEL, kind="kfold", trace=trace) for _ in range(4)]
+    assert "prior" in client.sample_prior(**BODY, timeout=60).children
+    assert [job.refresh().status for job in folds] == ["running"] * 3 + ["queued"]
+
+
 def test_an_extension_has_its_own_deadline_and_needs_a_checkpoint(server, client):
     first = client.submit(**BODY, name="first", timeout=3600)
     first.wait()

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 import filbert
-from filbert.core.trace_io import to_netcdf
 from filbert.evaluation.calibration import _p_values, calibrate
 from scripts.simulate_gallery import GALLERY
+from tests.support.traces import to_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 

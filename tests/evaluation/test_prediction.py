@@ -8,10 +8,10 @@ import xarray as xr
 from scipy import stats
 
 import filbert
-from filbert.core.trace_io import to_json, to_netcdf
 from filbert.evaluation.prediction import log_densities, log_likelihood, predict, sample_prior
 from scripts.simulate_gallery import GALLERY, TRUTH
 from tests.support.statistics import assert_mean, sample
+from tests.support.traces import to_json, to_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 

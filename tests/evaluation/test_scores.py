@@ -9,12 +9,12 @@ from scipy import stats
 
 import filbert
 from filbert.core.scores import compare, score_from_tree, score_to_tree
-from filbert.core.trace_io import to_netcdf
 from filbert.evaluation import pointwise
 from filbert.evaluation.scores import kfold, loo
 from filbert.report.pages import describe
 from scripts.simulate_gallery import GALLERY, TRUTH
 from tests.support.statistics import Z, sample, standard_error
+from tests.support.traces import to_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

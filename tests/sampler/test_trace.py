@@ -8,8 +8,9 @@ import xarray as xr
 from scipy import stats
 
 import filbert
-from filbert.core.trace_io import to_json, to_netcdf, write_trace
+from filbert.core.trace_io import write_trace
 from tests.support.statistics import assert_mean, sample
+from tests.support.traces import to_json, to_netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::filbert.SamplingWarning")
 

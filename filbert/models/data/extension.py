@@ -17,9 +17,9 @@ from filbert.graph.node import Axis
 from filbert.models.data.column import Column, as_labels
 from filbert.models.data.dimensions import Dimensions, indexed_dimension
 from filbert.models.data.joins import Dimension, find_labels
+from filbert.models.data.request import axes_of
 from filbert.models.data.spelling import gist_of
 from filbert.models.model import Model
-from filbert.models.syntax import Data, Name
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 
@@ -42,14 +42,14 @@ class Change:
         return list((positions if labels is None else labels[positions]).tolist())
 
 
-def _axes(data: Data) -> list[str]:
-    return [item.name if isinstance(item, Name) else "" for item in data.dimensions]
+def parameter_dimensions(model: Model) -> set[str]:
+    return {axis for parameter in model.parameters.values() for axis in axes_of(parameter) if axis}
 
 
 def picked_dimensions(model: Model) -> set[str]:
     """Those whose elements a column along another dimension picks."""
     targets = ((indexed_dimension(model, data), data) for data in model.data.values())
-    return {target for target, data in targets if target and target not in _axes(data)}
+    return {target for target, data in targets if target and target not in axes_of(data)}
 
 
 def kept_coordinates(fitted: Dimensions, rows: Collection[str]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def extended(
     The labels of the `listed` dimensions are meant as they are spelt.
     """
     model, picked = fitted.model, picked_dimensions(fitted.model)
-    own = {item.name for each in model.parameters.values() for item in each.dimensions if isinstance(item, Name)}
+    own = parameter_dimensions(model)
     by_name, changes, places = dict(fitted.by_name), {}, {}
     for name, old in fitted.by_name.items():
         if (given := new.find(name)) is None:
@@ -94,10 +94,10 @@ def extended(
             by_name[name] = replace(given, axis=old.axis)
     replaced = {str(change.axis.name) for change in changes.values() if change.is_replaced}
     # Even where the new rows repeat the fitted ones, a column that they lack may be a misspelt one.
-    given_rows = {axis for name, data in model.data.items() if name not in new.absent for axis in _axes(data)[:1]}
+    given_rows = {axis for name, data in model.data.items() if name not in new.absent for axis in axes_of(data)[:1]}
     renewed, columns, absent = replaced | (given_rows & set(rows)) - picked, {}, {}
     for name, data in model.data.items():
-        axes = _axes(data)
+        axes = axes_of(data)
         if name in new.absent and renewed.intersection(axes):
             absent[name] = new.absent[name]
         elif name in new.absent and (grown := [item for item in changes.values() if item.axis.name in axes]):
@@ -162,7 +162,7 @@ def _replaced(old: Dimension, given: Dimension, has_same_columns: bool) -> Chang
 
 
 def _has_same_columns(fitted: Dimensions, new: Dimensions, dimension: str) -> bool:
-    along = [name for name, data in fitted.model.data.items() if dimension in _axes(data) and name not in new.absent]
+    along = [name for name, data in fitted.model.data.items() if dimension in axes_of(data) and name not in new.absent]
     pairs = ((fitted.column(name).values, new.column(name).values) for name in along)
     return all(
         old.shape == given.shape and np.all((old == given) | (pd.isna(old) & pd.isna(given))) for old, given in pairs

@@ -7,9 +7,17 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filbert.models.syntax import Data, Name
+
+if TYPE_CHECKING:
+    from filbert.models.model import Parameter
+
+
+def axes_of(array: Data | Parameter) -> list[str]:
+    """The names of its dimensions. A literal size has the empty name."""
+    return [item.name if isinstance(item, Name) else "" for item in array.dimensions]
 
 
 @dataclass(frozen=True)
@@ -20,8 +28,7 @@ class Request:
     is_joined: bool  # whether there are several sources
 
     def axes(self, name: str) -> list[str]:
-        """The names of a datum's dimensions. A literal size has the empty name."""
-        return [item.name if isinstance(item, Name) else "" for item in self.data[name].dimensions]
+        return axes_of(self.data[name])
 
     def along(self, dimension: str) -> list[str]:
         return [name for name in self.data if dimension in self.axes(name)]
