@@ -32,6 +32,9 @@ BINARY = {
 INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.FMA: "fmuladd", Op.BIT_COUNT: "ctpop"}
 # Where masks are cheap, a loop with more statements than this is emitted once, masked, to save compile time.
 LARGE_LOOP = 120
+# A processor's own prefetching loses track of the many columns of a tile, and then reads at a third of the speed.
+PREFETCH_BYTES = 8192
+PREFETCH_FOR_READING = "i32 0", "i32 2", "i32 1"  # to read, into the second cache, as data
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,10 @@ def _constant(constant: ir.Constant) -> str:
 
 
 class FunctionEmitter:
-    """It adds the intrinsics that it uses to `declarations`."""
+    """It adds the intrinsics that it uses to `declarations`. A function that `streams` reads long data in order."""
 
-    def __init__(self, layout: Layout, target: Target, declarations: dict[str, str], width: int = 0) -> None:
-        self.layout, self.target = layout, target
+    def __init__(self, layout: Layout, target: Target, declarations: dict[str, str], width: int, streams: bool) -> None:
+        self.layout, self.target, self.streams = layout, target, streams
         self.lines: list[str] = []
         self.allocations: list[str] = []
         self.declarations = declarations
@@ -276,6 +279,9 @@ class FunctionEmitter:
         if spread is Spread.UNIFORM:
             return self.define(f"load {TYPES[load.type]}, {pointer}", load.type)
         type = self.type_name(load.type, True)
+        if self.streams and is_consecutive(spread) and load.view.array.space is ir.Space.COMMON:
+            ahead = self.define(f"getelementptr i8, {pointer}, i32 {PREFETCH_BYTES}", Type.I64)
+            self.lines.append(self.intrinsic("prefetch.p0", "void", f"ptr {ahead.text}", *PREFETCH_FOR_READING))
         if is_consecutive(spread) and self.mask is None:
             return self.define(f"load {type}, {pointer}, align {load.type.bytes}", load.type, Spread.VARYING)
         name = "load" if is_consecutive(spread) else "gather"

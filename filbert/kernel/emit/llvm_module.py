@@ -47,7 +47,7 @@ def emit_llvm(programs: Sequence[ir.Program], layout: Layout, target: Target) ->
     lines: list[str] = []
     declarations: dict[str, str] = {}
     for program in programs:
-        emitter = FunctionEmitter(layout, target, declarations, program.width)
+        emitter = FunctionEmitter(layout, target, declarations, program.width, streams=program in called)
         emitter.block(program.body)
         # A program's calls reach the same arrays by other pointers.
         lines += _functions(program.name, emitter, may_alias=bool(called) and program not in called)
