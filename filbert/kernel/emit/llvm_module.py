@@ -60,7 +60,9 @@ def emit_llvm(programs: Sequence[ir.Program], layout: Layout, target: Target) ->
         lines.append(EXCHANGE.format(pause="call void @llvm.x86.sse2.pause()" if target.is_x86 else ""))
         lines += ["declare void @llvm.x86.sse2.pause()"] if target.is_x86 else []
     widths = " ".join(f'"{name}-vector-width"="{target.vector_bits}"' for name in ("min-legal", "prefer"))
-    return "\n".join([*lines, *declarations.values(), f"attributes #0 = {{ nounwind {widths} }}"])
+    # Only with a frame pointer does LLVM align the stack. Without one, most spilled vectors span two cache lines.
+    attributes = f'attributes #0 = {{ nounwind "frame-pointer"="all" {widths} }}'
+    return "\n".join([*lines, *declarations.values(), attributes])
 
 
 def _functions(name: str, emitter: FunctionEmitter, may_alias: bool) -> Iterator[str]:
