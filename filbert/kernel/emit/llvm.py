@@ -33,7 +33,7 @@ INTRINSICS = {Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.FMA: "fmula
 # Where masks are cheap, a loop with more statements than this is emitted once, masked, to save compile time.
 LARGE_LOOP = 120
 # A processor's own prefetching loses track of the many columns of a tile, and then reads at a third of the speed.
-PREFETCH_BYTES = 8192
+PREFETCH_BYTES = 16384
 PREFETCH_FOR_READING = "i32 0", "i32 2", "i32 1"  # to read, into the second cache, as data
 
 
