@@ -14,8 +14,9 @@ import psutil
 from numpy.typing import NDArray
 
 from filbert.core.errors import DeviceError
+from filbert.core.threads import usable_cores
 from filbert.cpu.jit import Processor, host_processor, load_library
-from filbert.cpu.launch import THREAD_WAKE_SECONDS, CpuLaunch, Kernel, usable_cores
+from filbert.cpu.launch import THREAD_WAKE_SECONDS, CpuLaunch, Kernel
 from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
 from filbert.kernel.device import Buffer, Counters, Device, DeviceInfo, Launch, Placement, as_rows
@@ -81,7 +82,9 @@ class CpuDevice(Device):
         rows = as_rows(array)
         return Buffer(self, TYPES[array.dtype], rows.shape[0], rows.shape[1], rows.ctypes.data, rows)
 
-    def put(self, arrays: Sequence[NDArray[Any]], interleaved: bool = False) -> list[Buffer]:
+    def put(
+        self, arrays: Sequence[NDArray[Any]], interleaved: bool = False, placement: Placement = Placement.DEVICE
+    ) -> list[Buffer]:
         return [self.wrap(np.ascontiguousarray(array)) for array in arrays]
 
     def upload(self, pairs: Sequence[tuple[Buffer, NDArray[Any]]]) -> None:

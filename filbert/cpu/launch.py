@@ -1,19 +1,17 @@
 """Running a compiled kernel on threads: workers take chains in turn, and each may lead a team."""
 
-import functools
 import itertools
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from filbert.core.errors import KernelError
+from filbert.core.threads import thread_pool
 from filbert.cpu.jit import Library
 from filbert.kernel import ir
 from filbert.kernel.arguments import Layout
@@ -23,6 +21,7 @@ from filbert.kernel.schedules import team
 
 # Waking a thread takes about this long, so a launch uses threads only if it has this much work for each.
 THREAD_WAKE_SECONDS = 5e-5
+OPERATION_SECONDS = 1e-10  # on one core, roughly
 TURNS_PER_WORKER = 8
 
 
@@ -47,10 +46,11 @@ class CpuLaunch:
     busy_seconds: float = math.inf  # of all workers, in the last run
     is_staged: bool = False
 
-    def run(self, passes: int = 1) -> None:
+    def run(self, passes: int = 1, operations: float | None = None) -> None:
         started, (workers, team_size, _) = time.perf_counter(), self.mailboxes.shape
         self.mailboxes.fill(team.IDLE)
-        if workers * team_size > 1 and self.busy_seconds >= THREAD_WAKE_SECONDS * workers * team_size:
+        expected = self.busy_seconds if operations is None else operations * OPERATION_SECONDS
+        if workers * team_size > 1 and expected >= THREAD_WAKE_SECONDS * workers * team_size:
             self._run_on_threads(workers, team_size)
         elif self.chains:
             self.kernel.main(self.block, 0, self.chains, 0)
@@ -87,24 +87,3 @@ class CpuLaunch:
             states[len(leaders) + 1 :] = team.DISMISSED
             wait([future for future in (*leaders, *members) if not future.cancel()])
         self.busy_seconds += sum(future.result() for future in leaders if not future.cancelled())
-
-
-@functools.cache
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if its container has a quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores
-    return min(cores, math.ceil(quota / period))
-
-
-@functools.cache
-def _thread_pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, because a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(max_workers=max(usable_cores() - 1, 3), thread_name_prefix="filbert")
-
-
-def thread_pool() -> ThreadPoolExecutor:
-    return _thread_pool(os.getpid())

@@ -97,7 +97,7 @@ class VulkanLaunch:
         self._guards = [(step.guard_slots.array, step.repeated) for step in steps if step.guard_slots]
         self.is_staged = any(step.repeated for step in steps)
 
-    def run(self, passes: int = 1) -> None:
+    def run(self, passes: int = 1, operations: float | None = None) -> None:
         passes = passes if self.is_staged else 1
         commands = self._recorded.get(passes) or self._recorded.setdefault(passes, self._record(passes))
         for slots, _ in self._guards:

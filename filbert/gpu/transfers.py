@@ -1,13 +1,12 @@
 """Moving many arrays between the host and device memory through one staging buffer."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from filbert.core.threads import copy_into
 from filbert.gpu.commands import Queue
 from filbert.gpu.memory import MemoryPool
 from filbert.kernel.device import Buffer, Placement
@@ -15,10 +14,6 @@ from filbert.kernel.device import Buffer, Placement
 # Transfers up to this size take one submission. Larger ones take several, so that they need no more host memory.
 STAGING_BYTES = 2**26
 ALIGNMENT = 16
-# One thread copies more slowly than the bus, above all into fresh pages. Each takes at least this much.
-THREAD_BYTES, THREADS = 2**21, 8
-
-_threads = ThreadPoolExecutor(THREADS, thread_name_prefix="filbert-copy")
 
 
 @dataclass(frozen=True)
@@ -46,18 +41,11 @@ def transfer(queue: Queue, pool: MemoryPool, pairs: Sequence[tuple[Buffer, NDArr
                 commands.copy(ends[not upload], ends[upload], piece.size)
         if upload:
             for piece, view in zip(pieces, staged, strict=True):
-                _copy(view, piece.elements)
+                copy_into(view, piece.elements)
         commands.run()
         if not upload:
             for piece, view in zip(pieces, staged, strict=True):
-                _copy(piece.elements, view)
-
-
-def _copy(target: NDArray[Any], source: NDArray[Any]) -> None:
-    if (count := min(target.nbytes // THREAD_BYTES, THREADS)) > 1:
-        list(_threads.map(np.copyto, np.array_split(target, count), np.array_split(source, count)))
-    else:
-        np.copyto(target, source)
+                copy_into(piece.elements, view)
 
 
 def _batches(pairs: Sequence[tuple[Buffer, NDArray[Any]]]) -> Iterator[list[_Piece]]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from filbert.cpu.launch import thread_pool
+from filbert.core.threads import thread_pool
 from filbert.graph.graph import Graph
 from filbert.graph.ordering import TILE, Ordering
 from filbert.kernel.device import Buffer, Device

@@ -134,7 +134,10 @@ OPERATIONS: dict[str, Operation] = {
     "log": Operation(elementary.log, (lambda y, x: 1.0 / x,), np.log, SERIES),
     "log1p": Operation(elementary.log1p, (lambda y, x: 1.0 / (1.0 + x),), np.log1p, SERIES),
     "softplus": Operation(
-        elementary.softplus, (lambda y, x: x.apply("sigmoid"),), lambda x: np.logaddexp(0, x), 2 * SERIES
+        elementary.softplus,
+        (lambda y, x: x.apply("sigmoid"),),
+        lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),  # `logaddexp` is several times slower
+        2 * SERIES,
     ),
     "sigmoid": Operation(elementary.sigmoid, (lambda y, x: y * (-x).apply("sigmoid"),), cost=SERIES),
     "tanh": Operation(elementary.tanh, (lambda y, x: 1.0 - y * y,), np.tanh, SERIES),

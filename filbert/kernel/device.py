@@ -97,8 +97,11 @@ class Launch(Protocol):
 
     is_staged: bool  # each pass of the kernel's main loop takes dispatches of its own
 
-    def run(self, passes: int = 1) -> None:
-        """Run the kernel for every chain, and wait for it. Its main loop must end within `passes`."""
+    def run(self, passes: int = 1, operations: float | None = None) -> None:
+        """Run the kernel for every chain, and wait for it. Its main loop must end within `passes`.
+
+        `operations` is a guess at the work of all chains, for where the last run says little of the next.
+        """
 
 
 class Device(ABC):
@@ -142,9 +145,12 @@ class Device(ABC):
     def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
         """How many iterations of a long parallel loop run at once. Data can be laid out to suit."""
 
-    def put(self, arrays: Sequence[NDArray[Any]], interleaved: bool = False) -> list[Buffer]:
+    def put(
+        self, arrays: Sequence[NDArray[Any]], interleaved: bool = False, placement: Placement = Placement.DEVICE
+    ) -> list[Buffer]:
         """Buffers that hold these arrays, with a row for each row of a matrix. The CPU does not copy them."""
-        buffers = [self.allocate(Type(array.dtype.name), *as_rows(array).shape) for array in arrays]
+        shapes = [(Type(array.dtype.name), *as_rows(array).shape) for array in arrays]
+        buffers = [self.allocate(type, rows, length, placement) for type, rows, length in shapes]
         buffers = [replace(buffer, interleaved=interleaved) for buffer in buffers]
         self.upload(list(zip(buffers, arrays, strict=True)))
         return buffers

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import PrecisionError
 from filbert.core.settings import Settings
-from filbert.cpu.launch import usable_cores
+from filbert.core.threads import usable_cores
 from filbert.graph.compile import Precision
 from filbert.graph.node import values_at
 from filbert.models.binding import BoundModel

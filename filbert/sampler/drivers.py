@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from filbert.core.errors import LoopLimitError
 from filbert.core.settings import Settings
 from filbert.cpu.device import cpu_device
-from filbert.cpu.launch import CpuLaunch
 from filbert.graph.compile import Graphs
 from filbert.kernel import ir
 from filbert.kernel.device import Buffer, Device, Placement, StateBuffers
@@ -29,7 +28,6 @@ from filbert.sampler.u_turn import SPAN_VECTORS
 ROUND_TRIP_OPERATIONS = 200_000
 MAX_SPARE_STEPS = 15
 MAX_BUDGET = 2**24
-OPERATION_SECONDS = 1e-10  # on one core, roughly
 MAX_PASSES = 128  # of a staged kernel, each of which adds to its commands
 STATE, TABLES = ("integers", "reals", "vectors"), ("directions", "stretches", "groups", "loadings")
 
@@ -42,7 +40,10 @@ class Driver(ABC):
         self._copies: list[tuple[str, Buffer, NDArray[Any]]] = []
         self.control = device.allocate(Type.I32, 1, 2, Placement.HOST)
         self.control.array.fill(0)
-        self.state = StateBuffers(Chain, ensemble.width, *self.resident(STATE, device, real, self.count, is_lane))
+        # The integers are read after every dispatch, which in the host's memory takes no transfer.
+        integers = self.resident(STATE[:1], device, real, self.count, is_lane, near_host=not is_lane)
+        others = self.resident(STATE[1:], device, real, self.count, is_lane)
+        self.state = StateBuffers(Chain, ensemble.width, *integers, *others)
         spans = device.allocate(real, self.count, SPAN_VECTORS * settings.max_tree_depth * ensemble.width)
         self.spans, rows = replace(spans, interleaved=is_lane), sum(settings.kept_rows)
         self.outputs = [
@@ -74,16 +75,18 @@ class Driver(ABC):
         }
 
     def resident(
-        self, names: Sequence[str], device: Device, real: Type, rows: int = 1, interleaved: bool = False
+        self,
+        names: Sequence[str],
+        device: Device,
+        real: Type,
+        rows: int = 1,
+        interleaved: bool = False,
+        near_host: bool = False,
     ) -> list[Buffer]:
         """Buffers for some of the ensemble's arrays, which `fetch` and `send` keep in step with them."""
         arrays = [self.ensemble.arrays[name].reshape(rows, -1) for name in names]
         typed = [array.astype(real.dtype, copy=False) if array.dtype.kind == "f" else array for array in arrays]
-        buffers = device.put(typed, interleaved)
-        if names[0] == "integers" and buffers[0].host is None and not interleaved:
-            # They are read after every dispatch, which in host memory takes no transfer.
-            buffers[0] = device.allocate(Type.I32, *arrays[0].shape, Placement.HOST)
-            np.copyto(buffers[0].array, arrays[0])
+        buffers = device.put(typed, interleaved, Placement.HOST if near_host else Placement.DEVICE)
         pairs = zip(names, buffers, arrays, strict=True)
         self._copies += [(name, buffer, array) for name, buffer, array in pairs if buffer.host is not array]
         return buffers
@@ -188,9 +191,6 @@ class DeviceTree(Driver):
     def _dispatch(self, limit: int) -> int:
         field = self.ensemble.field
         left = np.maximum(field("orders.stop") - field("draw"), 0).astype(np.int64) << field("recent_doublings")
-        if isinstance(self.launch, CpuLaunch):
-            # It decides on threads by its last run, which says little of the next where chains stop.
-            self.launch.busy_seconds = OPERATION_SECONDS * self.operations * float(np.minimum(left + 16, limit).sum())
         if self.launch.is_staged:
             # Passes cost time after the chains have stopped. Powers of two keep the recordings few.
             limit = 1 << (min(limit, max(int(left.max()), 16)).bit_length() - 1)
@@ -203,7 +203,7 @@ class DeviceTree(Driver):
         )
         saved = self.device.download(state)
         try:
-            self.launch.run(limit)
+            self.launch.run(limit, self.operations * float(np.minimum(left + 16, limit).sum()))
         except LoopLimitError:
             self.device.upload(list(zip(state, saved, strict=True)))
             raise

@@ -58,9 +58,11 @@ def memory_needs(
 ) -> Needs:
     """The trace has this many `scalars` for each draw."""
     trace = 8 * settings.chains * sum(settings.kept_rows) * (scalars + len(STATISTICS))
-    host = trace + _chain_bytes(work.dimension, settings)
+    # The trace's copy of the data is made after the CPU's kernels have given up theirs.
+    data = max(work.data_bytes(Precision.F64), int(PADDING * work.data_bytes(precision)) * (info.kind == "cpu"))
+    host = trace + _chain_bytes(work.dimension, settings) + data
     if info.kind == "cpu":
-        return Needs(trace, host + int(PADDING * work.data_bytes(precision)))
+        return Needs(trace, host)
     return Needs(trace, host, device_bytes(work, settings, tree, precision))
 
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from filbert.core.errors import SettingsError
 from filbert.core.settings import Settings
+from filbert.core.threads import copy_into, thread_pool
 from filbert.core.version import __version__
 from filbert.cpu.device import CpuDevice, cpu_device
-from filbert.cpu.launch import thread_pool
 from filbert.graph.compile import evaluate
 from filbert.graph.node import Kind, Node, Shape, in_order
 from filbert.graph.structure import input_start
@@ -39,7 +39,6 @@ type Arrays = Mapping[str, tuple[Shape, NDArray[Any]]]
 RESERVED = frozenset({"chain", "draw", "sample", "pred_id", "summary", "label", "variable", "ci_bound", "plot_axis"})
 WITH_MISSING = "_with_missing"  # ends the name of an outcome's whole column
 THREADED_ELEMENTS = 1_000_000  # below which waking other threads takes longer than the work
-MAX_COPIED_BYTES = 50_000_000
 STATISTIC_TYPES = {"diverging": bool, "reached_max_treedepth": bool, "tree_depth": np.int64, "n_steps": np.int64}
 RECORDED_SETTINGS = "chains", "draws", "thin", "method", "steps", "target_accept", "max_tree_depth"
 
@@ -162,8 +161,8 @@ def _stored_column(dimensions: Dimensions, name: str) -> NDArray[Any]:
     if values.dtype.kind == "O":
         filled = replace(column, values=np.where(is_missing := pd.isna(values), 0, values))
         return np.where(is_missing, np.nan, filled.numbers(may_be_infinite=True))
-    # An array that is too large to copy becomes a view that cannot change it.
-    return values.copy() if values.nbytes <= MAX_COPIED_BYTES else np.broadcast_to(values, values.shape)
+    copy_into(copy := np.empty_like(values), values)  # because the user may go on to change their array
+    return copy
 
 
 class Names:

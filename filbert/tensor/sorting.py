@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from filbert.core.errors import TensorError
-from filbert.cpu.launch import thread_pool, usable_cores
+from filbert.core.threads import thread_pool, usable_cores
 from filbert.kernel.ir import Type
 from filbert.kernel.lanes import lanes_program
 from filbert.shaders import order

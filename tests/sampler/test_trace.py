@@ -97,6 +97,16 @@ def test_a_dimension_may_have_a_name_that_arviz_uses(name):
     assert trace["constant_data"][f"{name}_label_"].to_numpy().tolist() == ["p", "q"]
 
 
+@pytest.mark.parametrize("rows", [10, 1_000_000])
+def test_the_trace_keeps_the_data_as_it_was(rows):
+    X = np.random.default_rng(0).normal(size=(rows, 8))
+    model, before = "data X[row, k], y[row]\nb[k] ~ Normal(0, 1)\ny ~ Normal(X @ b, 1)", X.copy()
+    trace = sample(model, {"X": X, "y": X[:, 0]}, draws=10)
+    X *= 2
+    np.testing.assert_array_equal(trace["constant_data"]["X"], before)
+    np.testing.assert_array_equal(trace["observed_data"]["y"], before[:, 0])
+
+
 def test_var_names_chooses_what_is_stored():
     assert list(sample(MODEL, DATA, var_names=["shift"], draws=5)["posterior"].data_vars) == ["shift"]
     with pytest.raises(filbert.SettingsError, match="Did you mean `alpha`"):

@@ -166,7 +166,7 @@ def _is_finite(values: NDArray[Any]) -> bool:
     """A large array is scanned in blocks on several threads, and needs no second array of its size."""
     if values.size <= SCANNED_AT_ONCE:
         return bool(np.isfinite(values).all())
-    from filbert.cpu.launch import thread_pool  # the client reads data too, and loads no compiler
+    from filbert.core.threads import thread_pool  # the client reads data too, and loads no compiler
 
     values = values.T if values.flags.f_contiguous else values
     blocks = np.array_split(values, min(len(values), values.size // SCANNED_AT_ONCE))

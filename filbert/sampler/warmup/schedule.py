@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filbert.core.settings import MAX_AUTOMATIC_TUNE, Settings
-from filbert.cpu.launch import thread_pool
+from filbert.core.threads import thread_pool
 from filbert.sampler.ensemble import Ensemble, Shape
 from filbert.sampler.warmup.centring import Points
 from filbert.sampler.warmup.metric import Reals
