@@ -149,8 +149,9 @@ class Device(ABC):
         self, arrays: Sequence[NDArray[Any]], interleaved: bool = False, placement: Placement = Placement.DEVICE
     ) -> list[Buffer]:
         """Buffers that hold these arrays, with a row for each row of a matrix. The CPU does not copy them."""
-        shapes = [(Type(array.dtype.name), *as_rows(array).shape) for array in arrays]
-        buffers = [self.allocate(type, rows, length, placement) for type, rows, length in shapes]
+        buffers = [
+            self.allocate(Type(rows.dtype.name), len(rows), rows.shape[1], placement) for rows in map(as_rows, arrays)
+        ]
         buffers = [replace(buffer, interleaved=interleaved) for buffer in buffers]
         self.upload(list(zip(buffers, arrays, strict=True)))
         return buffers

@@ -113,7 +113,7 @@ def test_many_arrays_move_in_one_submission(own):
 
 def test_arrays_larger_than_the_staging_buffer_move_whole(own, monkeypatch):
     monkeypatch.setattr("filbert.gpu.transfers.STAGING_BYTES", 256)
-    monkeypatch.setattr("filbert.gpu.transfers.THREAD_BYTES", 50)
+    monkeypatch.setattr("filbert.core.threads.COPY_BYTES", 50)
     arrays = [np.arange(3, dtype=np.int32), np.arange(1000.0), np.arange(65, dtype=np.float32)]
     for array, copy in zip(arrays, own.download(own.put(arrays)), strict=True):
         np.testing.assert_array_equal(copy[0], array)
