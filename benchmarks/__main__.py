@@ -86,4 +86,5 @@ def main():
         write_report()
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,14 +1,15 @@
 """Each feature through Python, the command line and HTTP, at a usual size and at ten times that.
 
-The model is a logistic regression with a varying intercept. Each time is of a second call, with its code compiled.
-The command line's includes starting Python, and reading and writing its files.
+The model is a logistic regression with a varying intercept. Each time is the median of three calls, with the code
+compiled. The command line's includes starting Python, and reading and writing its files.
 """
 
 import argparse
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 import warnings
 from functools import partial
 from pathlib import Path
@@ -60,9 +61,7 @@ def features(scale, folder):
 
 def seconds(call):
     call()
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+    return statistics.median(timeit.repeat(call, "gc.enable()", number=1, repeat=3))
 
 
 def main():

@@ -27,10 +27,11 @@ class Filbert:
     def prepare(self, workload, data):
         from filbert import Model
 
+        names = Model(workload.model).parameters
+
         def run(seed):
             trace = self.sample(workload.model, data, chains=workload.chains, seed=seed)
             statistics = trace["sample_stats"]
-            names = Model(workload.model).parameters
             plan = "/".join(trace.attrs[name] for name in ("device", "schedule", "tree", "precision"))
             facts = {"steps": statistics["n_steps"], "diverging": statistics["diverging"], "plan": plan}
             return {name: trace["posterior"][name] for name in names}, facts | {"all_steps": trace.attrs["steps_taken"]}
@@ -43,7 +44,8 @@ class Filbert:
         def run(seed):
             results = self.batch(workload.model, sets, seed=seed)
             assert (results.statuses["status"] == "succeeded").all()
-            return len(sets), {"r_hat": float(results.table["r_hat"].max())}
+            typical = float(results.statuses["min_ess"].median())
+            return len(sets), {"r_hat": float(results.table["r_hat"].max()), "typical_least_ess": typical}
 
         return run
 
