@@ -15,6 +15,8 @@ KINDS = ("other", "integrated", "discrete", "virtual", "software")
 GUESSED_UNITS = {"discrete": 24, "virtual": 24}
 SOFTWARE_BLOCK_TILES = 64
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
+# Only to ask for `maxBufferSize`, which is core from here. An instance may name a later version than its devices have.
+HIGHEST_VERSION = vk.VK_MAKE_VERSION(1, 3, 0)
 PORTABILITY = "VK_KHR_portability_enumeration"
 FEATURES_12 = "bufferDeviceAddress", "vulkanMemoryModel", "shaderSubgroupExtendedTypes"
 
@@ -45,7 +47,7 @@ def _instance() -> Any:
     with reporting("start"):
         # Drivers such as MoltenVK are listed only on request.
         portable = any(item.extensionName == PORTABILITY for item in vk.vkEnumerateInstanceExtensionProperties(None))
-        application = vk.VkApplicationInfo(pApplicationName="Filbert", apiVersion=API_VERSION)
+        application = vk.VkApplicationInfo(pApplicationName="Filbert", apiVersion=HIGHEST_VERSION)
         description = vk.VkInstanceCreateInfo(
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
             pApplicationInfo=application,
@@ -83,9 +85,12 @@ class _Report:
         self.core11, self.core12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
         self.features12 = vk.VkPhysicalDeviceVulkan12Features()
         self.sizes = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
+        self.buffers = vk.VkPhysicalDeviceMaintenance4Properties()
         if self.basic.apiVersion >= API_VERSION:
             _query(vk.vkGetPhysicalDeviceFeatures2, handle, vk.VkPhysicalDeviceFeatures2, self.features12)
             optional = [self.sizes] if "VK_EXT_subgroup_size_control" in self.extensions else []
+            if "VK_KHR_maintenance4" in self.extensions or self.basic.apiVersion >= HIGHEST_VERSION:
+                optional.append(self.buffers)
             for part in self.core11, self.core12, *optional:
                 _query(vk.vkGetPhysicalDeviceProperties2, handle, vk.VkPhysicalDeviceProperties2, part)
         families = enumerate(vk.vkGetPhysicalDeviceQueueFamilyProperties(handle))
@@ -129,6 +134,7 @@ def _describe(handle: Any, number: int, report: _Report) -> PhysicalDevice:
         missing=report.missing(),
     )
     smallest = report.sizes.minSubgroupSize or core11.subgroupSize
+    largest = min(core11.maxMemoryAllocationSize, info.memory_bytes)
     limits = Limits(info.max_threads, core11.subgroupSize, smallest, info.shared_bytes, units)
     return PhysicalDevice(
         handle=handle,
@@ -137,7 +143,7 @@ def _describe(handle: Any, number: int, report: _Report) -> PhysicalDevice:
         queue_family=report.compute[0] if report.compute else -1,
         memory_types=report.memory,
         extensions=report.extensions,
-        max_allocation=min(core11.maxMemoryAllocationSize, info.memory_bytes),
+        max_allocation=min(largest, report.buffers.maxBufferSize or largest),
         max_workgroups=basic.limits.maxComputeWorkGroupCount[0],
         vendor_id=basic.vendorID,
         device_id=basic.deviceID,

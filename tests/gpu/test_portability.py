@@ -66,6 +66,21 @@ def test_a_driver_that_may_lose_nan_is_refused_for_that_type(described):
     assert (single.f64, single.missing) == (False, ())
 
 
+def test_no_buffer_is_larger_than_the_driver_allows(vulkan, described):
+    def with_largest(size):
+        return described(lambda report: setattr(report.buffers, "maxBufferSize", size))
+
+    with closing(type(vulkan)(with_largest(2**22 - 4))) as device:
+        assert device.allocate(Type.F32, 1, 2**20 - 1).allocation.block.size == 2**22 - 4
+        with pytest.raises(DeviceError, match="4,194,304 bytes is larger than the 4,194,300"):
+            device.allocate(Type.F32, 1, 2**20)
+    assert with_largest(0).max_allocation >= vulkan.physical.max_allocation  # a driver that does not say
+    if "VK_KHR_maintenance4" in vulkan.physical.extensions:
+        reported = []
+        described(lambda report: reported.append(report.buffers.maxBufferSize))
+        assert reported[0] >= 2**30  # the least that Vulkan allows
+
+
 @pytest.mark.parametrize("placement", Placement)
 def test_no_heap_is_asked_for_more_than_its_size(vulkan, placement):
     small = tuple(replace(type, heap_bytes=2**22) for type in vulkan.physical.memory_types)
