@@ -34,8 +34,12 @@ def as_value(item: Any, type: Type | None = None) -> ir.Value:
 
 
 def as_index(item: Any) -> ir.Value:
-    if common_type(item).is_float:
+    if (type := common_type(item)).is_float:
         raise KernelError("An index or a count must be an integer.")
+    if type.bytes > Type.I32.bytes:  # a number out of range must stay so, and not wrap round to a valid one
+        narrow = as_value(item, Type.I32)
+        fits = apply(Op.EQ, Scalar(narrow), item)
+        return current().apply(Op.SELECT, fits.value, narrow, as_value(2**31 - 1))
     return as_value(item, Type.I32)
 
 

@@ -7,13 +7,17 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from filbert.core.errors import KernelError, TensorError
-from filbert.cpu.device import THREADS, CpuDevice
+from filbert.cpu.device import THREADS
 from filbert.kernel import ir
 from filbert.kernel.device import Device
 from filbert.kernel.ir import Type
+from filbert.kernel.passes.bounds import Checked, check_bounds
 from filbert.kernel.passes.outline import stored_type
 from filbert.kernel.program import build_program
+from filbert.kernel.schedules.grid import SINGLE_PASS
 from filbert.kernel.schedules.group import GROUP_WIDTH
 from filbert.kernel.values import Array, Row
 from filbert.tensor.array import Tensor
@@ -23,6 +27,7 @@ from filbert.tensor.shapes import as_whole
 CACHED = 256
 # From this many chains, a workgroup for each keeps a GPU busy.
 MANY_CHAINS = 32
+FAULTS = "faults of run"  # an argument, whose name no parameter can have
 
 
 @functools.lru_cache(CACHED)
@@ -42,9 +47,9 @@ def _program(function: Callable[..., None], real: Type, /, **known: Hashable) ->
     return program, {array.name for array in ir.written_arrays(program.body)}
 
 
-@functools.cache
-def _checking_device() -> CpuDevice:
-    return CpuDevice(checked=True)
+@functools.lru_cache(CACHED)
+def _checked(program: ir.Program) -> Checked:
+    return check_bounds(program, FAULTS)
 
 
 def run(
@@ -54,20 +59,19 @@ def run(
     schedule: str | None = None,
     group_width: int | None = None,
     cpu_threads: int | None = None,
-    checked: bool = False,
+    checked: bool = True,
     **arguments: Any,
 ) -> dict[str, Tensor]:
     """Run a kernel where its tensors are, once for each row of its `Row` arguments.
 
     The arguments stay as they are. The result has, by name, a new tensor for each array that the kernel writes.
-    With `checked` it runs on the CPU, where an index out of range raises `KernelError`.
+    An index out of range raises `KernelError`. Without `checked`, it reads or damages other memory.
     """
-    kinds, home = _annotations(function), common_device(list(arguments.values()))
+    kinds, device = _annotations(function), common_device(list(arguments.values()))
     if set(arguments) != set(kinds):
         raise KernelError(f"The kernel `{function.__name__}` takes {', '.join(kinds)}, not {', '.join(arguments)}.")
     asked = {GROUP_WIDTH: group_width, THREADS: cpu_threads}
     limits = {name: as_whole(name, number, 1) for name, number in asked.items() if number is not None}
-    device = _checking_device() if checked else home
     tensors = {name: asarray(arguments[name], device=device) for name in kinds if kinds[name] in (Array, Row)}
     known = {name: arguments[name] for name in kinds if kinds[name] not in (Array, Row, int, float)}
     for name in (name for name, value in known.items() if not isinstance(value, Hashable)):
@@ -82,11 +86,23 @@ def run(
     chains = _chains(rows)
     if chains:
         buffers |= {name: replace(buffers[name], rows=chains, length=x.size // chains) for name, x in rows.items()}
-        device.prepare(
-            program, chains, arguments | buffers | limits, _schedule(device, chains, schedule, checked)
-        ).run()
+        _launch(device, program, chains, arguments | buffers | limits, _schedule(device, chains, schedule), checked)
     # The kernel saw a bool as an integer, and may have left any number there. A copy has only 0 and 1.
-    return {name: asarray(x.copy() if x.type is Type.BOOL else x, device=home) for name, x in results.items()}
+    return {name: x.copy() if x.type is Type.BOOL else x for name, x in results.items()}
+
+
+def _launch(
+    device: Device, program: ir.Program, chains: int, arguments: dict[str, Any], schedule: str, checked: bool
+) -> None:
+    arguments = arguments | {SINGLE_PASS: True}
+    if not checked:
+        device.prepare(program, chains, arguments, schedule).run()
+        return
+    (buffer,) = device.put([np.zeros((chains, 3), np.int32)])
+    device.prepare(_checked(program).program, chains, arguments | {FAULTS: buffer}, schedule).run()
+    (faults,) = device.read([buffer])
+    for fault in faults[faults[:, 0] != 0]:
+        raise KernelError(_checked(program).describe(*fault))
 
 
 def _chains(rows: dict[str, Tensor]) -> int:
@@ -97,8 +113,8 @@ def _chains(rows: dict[str, Tensor]) -> int:
     return counts.pop()[0]
 
 
-def _schedule(device: Device, chains: int, asked: str | None, checked: bool) -> str:
-    if asked is None or checked:
+def _schedule(device: Device, chains: int, asked: str | None) -> str:
+    if asked is None:
         return "grid" if "grid" in device.schedules and chains < MANY_CHAINS else device.schedules[0]
     if asked not in device.schedules:
         raise TensorError(f"The schedules of {device.info.id} are {', '.join(device.schedules)}, not {asked!r:.60}.")

@@ -51,10 +51,92 @@ def test_one_long_loop_is_shared_by_the_whole_device(put, count):
     assert float(results["total"][0]) == ((index + 1) ** 2).sum() / 2
 
 
-def test_a_checked_run_names_an_index_out_of_range(device, put):
-    assert ft.run(weigh, checked=True, **arguments(put))["total"].sum().device is device
-    with pytest.raises(KernelError, match=r"test_kernels.py, line \d+, in `x`: index 3 is out of range"):
-        ft.run(weigh, checked=True, **arguments(put, index=[3]))
+def run_at(place, function, /, x, **others):
+    return ft.run(function, schedule=place.schedule, x=ft.asarray(x, device=place.device), **others)
+
+
+@pytest.mark.parametrize(("bad", "named"), [(3, 3), (-1, -1), (2**32, 2**31 - 1), (1 - 2**32, 2**31 - 1)])
+def test_an_index_out_of_range_is_named(place, bad, named):
+    index = np.zeros(50_000, np.int64)
+    index[40_001] = bad
+    with pytest.raises(KernelError, match=rf"test_kernels.py, line \d+, in `x`: index {named} is out of range for 3 "):
+        run_at(place, weigh, **arguments(np.asarray, index=index))
+
+
+def test_the_check_can_be_left_out(place):
+    """The index 3 of the first row is the start of the second."""
+    x = np.arange(6.0).reshape(2, 3)
+    assert_same(run_at(place, read_at, x, at=[[3], [0]], checked=False)["x"][:, 1], [3.0, 3.0])
+    with pytest.raises(KernelError, match="index 3 is out of range"):
+        run_at(place, read_at, x, at=[[3], [0]])
+
+
+@kernel
+def read_at(at: Row[int], x: Row[float]):
+    x[1] = x[at[0]]
+
+
+@kernel
+def fill_part(start: int, x: Row[float]):
+    for i in parallel(2):
+        x.part(start, 2)[i] = 1.0
+
+
+@pytest.mark.parametrize(("start", "length"), [(2, 3), (-1, 3), (2**31 - 1, 3), (0, 0)])
+def test_a_part_cannot_write_beyond_its_array(place, start, length):
+    with pytest.raises(KernelError, match=f"out of range for {length} elements"):
+        run_at(place, fill_part, np.zeros((2, length)), start=start)
+
+
+@kernel
+def find_one(x: Row[int]):
+    at = 0
+    while x[at] != 1:
+        at = min(at + 1, 100)
+    x[0] = at
+
+
+def test_a_search_that_leaves_its_array_ends(place):
+    assert_same(run_at(place, find_one, [[0, 0, 1]])["x"], [[2, 0, 1]])
+    with pytest.raises(KernelError, match="index 3 is out of range"):
+        run_at(place, find_one, [[0, 0, 1], [0, 0, 0]])
+
+
+@kernel
+def remainder(x: Row[int]):
+    x[0] = x[0] % x[1]
+
+
+@pytest.mark.parametrize("bad", [[-1, 5], [7, -5], [7, 0]])
+def test_a_division_that_would_differ_from_pythons_is_refused(place, bad):
+    assert_same(run_at(place, remainder, [[7, 5]])["x"], [[2, 5]])
+    with pytest.raises(KernelError, match="`remainder`: `//` or `%` has a negative number, or divides by zero"):
+        run_at(place, remainder, [bad])
+
+
+@kernel
+def add_in_place(x: Row[float]):
+    for i in parallel(1, x.size):
+        x[0] += x[i]
+
+
+def test_a_parallel_loop_that_adds_to_one_element_is_refused():
+    with pytest.raises(KernelError, match=r"test_kernels.py, line \d+: every iteration .* the same element of `x`"):
+        ft.run(add_in_place, x=np.ones((1, 100)))
+
+
+@kernel
+def double(times: int, x: Row[float]):
+    for i in parallel(x.size):
+        x[i] += 1.0
+    for _ in range(times):
+        for i in parallel(x.size):
+            x[i] *= 2.0
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_loop_around_a_parallel_loop_runs_to_its_end(place, checked):
+    assert_same(run_at(place, double, np.zeros((2, 100)), times=5, checked=checked)["x"], np.full((2, 100), 32.0))
 
 
 @pytest.mark.parametrize(

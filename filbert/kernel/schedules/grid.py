@@ -21,6 +21,8 @@ from filbert.kernel.schedules.dispatch import CHAINS, Dispatch, Limits, power_of
 from filbert.kernel.schedules.group import Group, GroupLowering
 from filbert.kernel.schedules.serial import serialise
 
+# An argument for a caller that cannot say how many passes the main loop makes. No loop within that becomes a stage.
+SINGLE_PASS = "single pass"
 # A loop with less work is quicker in one workgroup than with two more dispatches.
 STAGE_OPERATIONS = 300_000
 CHAINS_TOGETHER = 4
@@ -48,6 +50,8 @@ class Grid:
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any], limits: Limits) -> tuple[Self, dict[str, int]]:
         facts, chains = profile(program), arguments[CHAINS]
         works = {loop: cost.work(arguments).operations for loop, cost in facts.stages.items()}
+        if SINGLE_PASS in arguments:
+            works = {loop: work for loop, work in works.items() if loop in facts.body}
         # The longest loop is always a stage, so that asking for this schedule gives it.
         stages = [loop for loop, work in works.items() if work >= min(STAGE_OPERATIONS, max(works.values()))]
         together = min(power_of_two(chains), CHAINS_TOGETHER, limits.max_width // limits.subgroup_size)
