@@ -169,6 +169,15 @@ def test_damaged_models_give_only_filberts_errors():
     assert accepted > 50
 
 
+@pytest.mark.parametrize("width", [0.05, 0.005])
+def test_an_ode_sees_a_narrow_pulse_whose_peak_is_among_its_times(device, width):
+    text = f"""k ~ Flat()
+    def rate(t, y) = k * exp(-((t - 50.3) / {width}) ** 2)
+    target += ode(rate, 0, [50.3, 100])[1]"""
+    (value,) = evaluate([bind(Model(text), None).log_density], np.ones((1, 1)), device)
+    assert value[0] == pytest.approx(width * np.sqrt(np.pi), abs=5e-6)
+
+
 @pytest.mark.parametrize(("dosed", "start"), [("(t > a) & (t < b)", 0), ("(t >= a) & (t <= b)", 2000)])
 def test_an_ode_keeps_its_tolerance_across_a_switch(device, dosed, start):
     text = f"""k ~ Flat(); a = {start}; b = a + 1.1
