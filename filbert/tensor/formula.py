@@ -32,12 +32,12 @@ def _random(draw: Callable[[philox.Words], Any]) -> Operation:
 
 @kernel
 def _whole_power(base: int, exponent: int) -> Any:
-    """A negative exponent gives the truncated quotient."""
+    """For an exponent that is not negative."""
     wrapping, result = type_of(base).unsigned, cast(1, type_of(base).unsigned)
-    factor, rest = cast(base, wrapping), select(exponent < 0, exponent & 1, exponent)
-    while rest != 0:
+    factor, rest = cast(base, wrapping), exponent
+    while rest > 0:
         result, factor, rest = select((rest & 1) != 0, result * factor, result), factor * factor, rest >> 1
-    return select(exponent < 0 and base != 1 and cast(base, wrapping) + 1 != 0, 0, result)
+    return result
 
 
 # What models have no use for, beside their own table.

@@ -150,6 +150,7 @@ def test_numpy_and_python_take_tensors(device, put):
         (lambda x: (x > 0) - (x > 0), "subtract"),
         (lambda x: x.astype("int32") + 2**40, "does not fit in int32"),
         (lambda x: x.astype("int32") ** -1, "negative integer power"),
+        (lambda x: 2 ** (x.astype("int32") - 100), "negative integer power"),
         (lambda x: x[:0].max(), "empty axis"),
         (lambda x: x @ x, "cannot be multiplied"),
         (lambda x: ft.broadcast_to(x, (3,)), "cannot be broadcast"),
