@@ -86,9 +86,13 @@ class TiledMatrix:
     type: Type
     run: int
 
+    @property
+    def count(self) -> int:
+        """Of tiles."""
+        return -(-len(self.matrix if self.rows is None else self.rows) // TILE)
+
     def put(self, device: Device) -> Buffer:
-        width = self.matrix.shape[1]
-        count = -(-len(self.matrix if self.rows is None else self.rows) // TILE)
+        width, count = self.matrix.shape[1], self.count
         buffer, slab_tiles = device.allocate(self.type, 1, count * width * TILE), SLAB_ELEMENTS // (width * TILE)
         spare = np.empty(min(count, slab_tiles) * width * TILE * (buffer.host is None), self.type.dtype)
         for first in range(0, count, slab_tiles):
@@ -101,8 +105,7 @@ class TiledMatrix:
         return buffer
 
     def whole(self) -> NDArray[Any]:
-        count = -(-len(self.matrix if self.rows is None else self.rows) // TILE)
-        tiles = np.empty((count, self.matrix.shape[1], TILE), self.type.dtype)
+        tiles = np.empty((self.count, self.matrix.shape[1], TILE), self.type.dtype)
         self._fill((0, tiles))
         return tiles.reshape(-1)
 

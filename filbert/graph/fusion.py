@@ -71,6 +71,10 @@ def is_reduction(node: Task) -> bool:
     return node.kind in (Kind.SUM, Kind.VECMAT) or (node.kind is Kind.SCATTER and bool(node.operands[1].shape))
 
 
+def scatters_among(tasks: list[Task]) -> list[Node]:
+    return [task for task in tasks if isinstance(task, Node) and is_reduction(task) and task.kind is Kind.SCATTER]
+
+
 def is_call(task: Task) -> bool:
     return isinstance(task, Node) and task.kind is Kind.CALL
 
@@ -120,9 +124,7 @@ def plan_stages(graph: Graph) -> list[Stage]:
         tasks = (
             [first] if is_call(first) else [task for task in ready if term(task).shape == shape and not is_call(task)]
         )
-        scatters = [
-            task for task in tasks if isinstance(task, Node) and is_reduction(task) and task.kind is Kind.SCATTER
-        ]
+        scatters = scatters_among(tasks)
         later = [
             task for task in scatters if (task.operands[1], task.shape) != (scatters[0].operands[1], scatters[0].shape)
         ]

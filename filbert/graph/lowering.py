@@ -15,9 +15,9 @@ from filbert.graph.fusion import (
     Stage,
     Task,
     inline_operands,
-    is_reduction,
     memory_operand,
     plan_stages,
+    scatters_among,
     stored_as,
     term,
 )
@@ -280,9 +280,7 @@ class Lowering:
             self.nest(stage, place, homes, sums | opened)
 
     def chunks(self, stage: Stage, place: _Place, homes: dict[Node, _Memory], nodes: list[Node]) -> None:
-        scatters = [
-            task for task in stage.tasks if isinstance(task, Node) and is_reduction(task) and task.kind is Kind.SCATTER
-        ]
+        scatters = scatters_among(stage.tasks)
         part = functools.partial(feeds.OrderingPart, self.graph.numbers[scatters[0]])
         count, height, index = (self.number(part("chunks")), self.number(part("height")), scatters[0].operands[1])
         partials = {task: temporary(count, place.type) for task in scatters}

@@ -52,6 +52,11 @@ class Type(StrEnum):
         bits = 8 * self.bytes - self.is_signed
         return self.is_float or self is Type.BOOL or -(self.is_signed << bits) <= whole < 1 << bits
 
+    @cached_property
+    def stored(self) -> Type:
+        """The type that it has in memory, where a bool takes 32 bits."""
+        return Type.I32 if self is Type.BOOL else self
+
     @property
     def unsigned(self) -> Type:
         """The unsigned integer of the same size."""

@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from filbert.models.composites import COMPOSITES
 from filbert.models.distributions import FAMILIES
@@ -84,10 +83,9 @@ def _parameters(call: Call, functions: Mapping[str, Function]) -> tuple[Sequence
     if name in SPECIAL:
         return SPECIAL[name]
     if name in ELEMENTWISE or name in FUNCTIONS:
-        defaults: dict[str, Any] = {key: item.default for key, item in parameters_of(name).items()}
-        return [key for key in defaults if defaults[key] is inspect.Parameter.empty], [
-            key for key in defaults if defaults[key] is not inspect.Parameter.empty
-        ]
+        parameters = parameters_of(name)
+        required = [key for key, item in parameters.items() if item.default is item.empty]
+        return required, [key for key in parameters if key not in required]
     hint = suggestion(
         ELSEWHERE.get(name, name), [*FAMILIES, *COMPOSITES, *ELEMENTWISE, *FUNCTIONS, *SPECIAL, *functions]
     )

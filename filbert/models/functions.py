@@ -4,7 +4,6 @@ A `Node` is any expression, and an `int` a whole number that depends on no param
 or a size, and a `Picker` a column of labels. A list is written in brackets. `dimensions` is not the user's to give.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -24,7 +23,7 @@ from filbert.models.shapes import Axes, broadcast_together, common_shape, descri
 type Function = Callable[..., Node]
 
 FUNCTIONS: dict[str, Function] = {}
-_SAME = "abs arctan cos erf exp expm1 floor log log1p sigmoid sin softplus sqrt square tanh"
+_SAME = "abs arctan cos erf exp expm1 floor lgamma log log1p sigmoid sin softplus sqrt square tanh"
 
 
 def _unary(operation: str) -> Function:
@@ -34,7 +33,6 @@ def _unary(operation: str) -> Function:
 # These broadcast their arguments, and are as in NumPy and SciPy.
 ELEMENTWISE: dict[str, Function] = {
     **{name: _unary(name) for name in _SAME.split()},
-    "lgamma": _unary("lgamma"),
     "arccos": lambda x: apply("arccot", x / apply("sqrt", (1.0 - x) * (1.0 + x))),
     "arcsin": lambda x: apply("arctan", x / apply("sqrt", (1.0 - x) * (1.0 + x))),
     "arctan2": special.arctan2,
@@ -309,7 +307,9 @@ def cholesky(matrix: Node) -> Node:
 
 @function
 def solve_triangular(lower: Node, b: Node, transposed: int = 0) -> Node:
-    """The x for which `lower @ x` is b, a vector or a matrix. With `transposed=True`, for `transpose(lower) @ x`."""
+    """The x for which `lower @ x` is b, a vector or a matrix. With `transposed=True`, for `transpose(lower) @ x`.
+    It reads only the lower triangle.
+    """
     if len(b.shape) not in (1, 2) or b.lengths[0] != _square(lower).lengths[0]:
         raise ModelError(f"{describe_shape(lower.shape)} cannot be solved for {describe_shape(b.shape)}.")
     common_shape([b.shape[:1], lower.shape[:1]])
@@ -359,10 +359,8 @@ def _covariance(
     shape = _shape(x.shape[0], other.shape[0], *common_shape([x.shape[1:], other.shape[1:]]))
     # Differences come first, so that inputs such as dates lose no digits to their size.
     gaps = broadcast(x, shape, (0, 2)[: len(x.shape)]) - broadcast(other, shape, (1, 2)[: len(x.shape)])
-    squares = total(
-        square(functools.reduce(lambda a, b: a / b, broadcast_together([gaps, length]))), range(2, len(shape))
-    )
-    return square(amplitude) * correlation(squares)
+    gaps, length = broadcast_together([gaps, length])
+    return square(amplitude) * correlation(total(square(gaps / length), range(2, len(shape))))
 
 
 @function

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from filbert.core.errors import LimitError, ModelError
-from filbert.graph.node import Axis, Node, Shape
+from filbert.graph.node import Axis, Node, Shape, lengths
 from filbert.graph.structure import broadcast, broadcast_to, matvec, total, transpose
 from filbert.kernel.device import MAX_ELEMENTS
 
@@ -15,7 +15,7 @@ class Axes(Protocol):
 
 
 def require_size(shape: Shape) -> None:
-    if (size := math.prod(axis.length for axis in shape)) > MAX_ELEMENTS:
+    if (size := math.prod(lengths(shape))) > MAX_ELEMENTS:
         raise LimitError(f"An array of {size:,} elements exceeds the limit of {MAX_ELEMENTS:,}.")
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from filbert.graph.node import lengths
 from filbert.models.binding import BoundModel
 from filbert.models.calls import match_arguments
 from filbert.models.checks import located
@@ -16,8 +17,8 @@ def declared_starts(bound: BoundModel) -> dict[str, Any]:
         if expression := match_arguments(parameter.distribution, {}).get("init"):
             start, value = bound.evaluator.node(expression), bound.parameters[name].value
             with located(expression.place):
-                lengths = tuple(axis.length for axis in common_shape([value.shape, start.shape]))
-            if start.value is None or lengths != value.lengths:
+                shape = common_shape([value.shape, start.shape])
+            if start.value is None or lengths(shape) != value.lengths:
                 raise expression.place.error(f"`init` is data that fits {describe_shape(value.shape)}.")
             starts[name] = np.asarray(start.value)
     return starts

@@ -13,7 +13,6 @@ import filbert.tensor as ft  # whose functions build on this module
 from filbert.core.errors import TensorError
 from filbert.kernel.device import Buffer, Device
 from filbert.kernel.ir import PACK_BYTES, Type
-from filbert.kernel.passes.outline import stored_type
 from filbert.tensor.shapes import Axes, Shape, as_type, checked_size, dense_strides, joined
 
 type TensorLike = Tensor | ArrayLike
@@ -62,7 +61,7 @@ class Tensor:
     @classmethod
     def allocate(cls, device: Device, type: Type, shape: Shape) -> Tensor:
         """For a kernel to fill in, before anything else sees it."""
-        buffer = device.allocate(stored_type(type), 1, checked_size(shape))
+        buffer = device.allocate(type.stored, 1, checked_size(shape))
         return cls(device, type, shape, Stored(buffer, 0, dense_strides(shape)))
 
     @property

@@ -167,7 +167,7 @@ def power(base: TensorLike, exponent: TensorLike) -> Tensor:
     """A small whole exponent that is given as a number becomes products, which are exact where they can be."""
     device, (left, right) = _operands([base, exponent])
     type = _types(np.power, (_kind(left), _kind(right)))[-1]
-    if not type.is_float and (True in less(right, 0) if isinstance(right, Tensor) else right < 0):
+    if not type.is_float and (True in less(right, 0) if isinstance(right, Tensor) else np.less(right, 0)):
         raise TensorError("An integer cannot have a negative integer power. Convert it to a float first.")
     if isinstance(left, Tensor) and not isinstance(right, Tensor):
         number = right.item() if isinstance(right, np.generic) else right

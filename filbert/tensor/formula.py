@@ -14,7 +14,6 @@ from filbert.kernel.frontend import kernel
 from filbert.kernel.ir import TYPES, Type
 from filbert.kernel.lanes import argument
 from filbert.kernel.language import cast, select, type_of
-from filbert.kernel.passes.outline import stored_type
 from filbert.shaders import philox
 from filbert.tensor.array import Pending, Stored, Tensor
 
@@ -73,7 +72,7 @@ class Formula(NamedTuple):
             if name == INPUT:
                 value = elements[operands[0]]
             elif name == NUMBER:
-                value = argument(f"number{operands[0]}", stored_type(type))
+                value = argument(f"number{operands[0]}", type.stored)
             else:
                 value = _code(name, type, *(values[at] for at in operands))
             values.append(cast(value, type))
@@ -86,7 +85,7 @@ def _code(name: str, type: Type, *operands: Any) -> Any:
     current().real = next((item for item in types if item.is_float), Type.F32)
     if name in WRAPPING and not type.is_float:
         return TABLE[name].code(*(cast(item, type.unsigned) for item in operands))
-    return TABLE[name].code(*(cast(item, stored_type(type_of(item))) for item in operands))
+    return TABLE[name].code(*(cast(item, type_of(item).stored) for item in operands))
 
 
 class Expression:

@@ -15,7 +15,6 @@ from filbert.kernel import ir
 from filbert.kernel.device import Device
 from filbert.kernel.ir import Type
 from filbert.kernel.passes.bounds import Checked, check_bounds
-from filbert.kernel.passes.outline import stored_type
 from filbert.kernel.program import build_program
 from filbert.kernel.schedules.grid import SINGLE_PASS
 from filbert.kernel.schedules.group import GROUP_WIDTH
@@ -76,7 +75,7 @@ def run(
     known = {name: arguments[name] for name in kinds if kinds[name] not in (Array, Row, int, float)}
     for name in (name for name, value in known.items() if not isinstance(value, Hashable)):
         raise KernelError(f"The parameter `{name}` needs the annotation `Array` or `Row`, or a value that is hashable.")
-    types = {name: stored_type(tensor.type) for name, tensor in tensors.items()}
+    types = {name: tensor.type.stored for name, tensor in tensors.items()}
     floats = {type for type in types.values() if type.is_float}
     is_double = Type.F64 in floats or (not floats and device.info.f64)
     program, written = _program(function, Type.F64 if is_double else Type.F32, **known, **types)

@@ -12,7 +12,7 @@ from filbert.shaders.matmul import Factor, Tile, multiply
 from filbert.tensor.array import Tensor, TensorLike
 from filbert.tensor.creation import asarray, common_device, zeros
 from filbert.tensor.elementwise import cast
-from filbert.tensor.fusion import Lanes
+from filbert.tensor.planning import Lanes
 from filbert.tensor.shapes import common_shape, widened
 from filbert.tensor.views import broadcast_to
 

@@ -10,12 +10,12 @@ from filbert.core.errors import DeviceError, TensorError
 from filbert.kernel.device import Buffer, Device
 from filbert.kernel.ir import Type
 from filbert.kernel.lanes import lanes_program
-from filbert.kernel.passes.outline import stored_type
 from filbert.shaders import radix
 from filbert.shaders.radix import DIGIT_BITS, DIGITS, Radix
 from filbert.tensor.array import Tensor, TensorLike
 from filbert.tensor.creation import DeviceLike, asarray, common_device, get_device
-from filbert.tensor.fusion import Lanes, dense
+from filbert.tensor.fusion import dense
+from filbert.tensor.planning import Lanes
 from filbert.tensor.reductions import SCAN_SPAN, scanned
 from filbert.tensor.shapes import ShapeLike, as_lengths, as_type, as_whole, checked_size, power_of_four
 
@@ -37,7 +37,7 @@ class SortNeeds:
 
 
 def _radix(device: Device, capacity: int, keys: Type, values: Type | None, is_indirect: bool = False) -> Radix:
-    keys, values = stored_type(keys), values and values.unsigned
+    keys, values = keys.stored, values and values.unsigned
     if device.info.kind == "cpu":
         return Radix(keys, values, 1, CPU_ITEMS, is_indirect)
     return Radix(keys, values, radix.WIDTH, min(power_of_four(-(-capacity // radix.WIDTH)), GPU_ITEMS), is_indirect)
@@ -48,7 +48,7 @@ def sort_needs(
 ) -> SortNeeds:
     """For keys of this shape and dtype, with any values. It allocates nothing."""
     target, lengths = get_device(device), as_lengths(shape) or (1,)
-    types = [stored_type(as_type(dtype)) for dtype in (keys, values) if dtype is not None]
+    types = [as_type(dtype).stored for dtype in (keys, values) if dtype is not None]
     plan, info = _radix(target, lengths[-1], types[0], None), target.info
     result = checked_size(lengths) * sum(type.bytes for type in types)
     counts = 4 * DIGITS * math.prod(lengths[:-1]) * -(-lengths[-1] // plan.tile)
@@ -82,7 +82,7 @@ def radix_sort(
         raise TensorError(
             f"Keys need an axis, and values the same shape: {' and '.join(str(x.shape) for x in columns)}."
         )
-    word = 8 * stored_type(type).bytes
+    word = 8 * type.stored.bytes
     bits = as_whole("bits", word if bits is None else bits, 1, word)
     if isinstance(count, Tensor) and (count.size != 1 or count.dtype.kind not in "iu"):
         raise TensorError(f"`count` must hold one integer, but it is a {count}.")

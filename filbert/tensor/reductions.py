@@ -20,7 +20,8 @@ from filbert.shaders.sweeps import Tiling
 from filbert.tensor.array import Tensor, TensorLike
 from filbert.tensor.creation import as_floats, asarray
 from filbert.tensor.elementwise import cast, exp, isfinite, sqrt, where
-from filbert.tensor.fusion import Lanes, dense, reduce
+from filbert.tensor.fusion import dense, reduce
+from filbert.tensor.planning import Lanes
 from filbert.tensor.shapes import Axes, as_axes, as_axis
 
 LEAST = reducers.extreme(OPERATIONS["minimum"].code, is_largest=False)

@@ -15,7 +15,7 @@ from filbert.shaders import order
 from filbert.tensor.array import Tensor, TensorLike
 from filbert.tensor.creation import as_floats, asarray, full, positions
 from filbert.tensor.elementwise import isnan, where
-from filbert.tensor.fusion import Lanes
+from filbert.tensor.planning import Lanes
 from filbert.tensor.radix import radix_sort
 from filbert.tensor.shapes import Axes, Shape, as_axes, as_axis, reduced_shape, refusing
 from filbert.tensor.views import moveaxis

@@ -25,6 +25,11 @@ class Tensor:
     lengths: Sequence[Any]
 
 
+def elements_at(tensors: Sequence[Tensor], index: int) -> list[Any]:
+    """An element of each array, and each number as it is."""
+    return [tensor.values[index] if tensor.lengths else tensor.values for tensor in tensors]
+
+
 class Routine(ABC):
     """Equal routines emit equal code, so a subclass is a frozen dataclass that holds no data."""
 

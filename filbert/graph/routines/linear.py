@@ -178,13 +178,8 @@ def _column_products(left: Node, right: Node) -> Node:
     shape = left.shape[-1], right.shape[-1], *left.shape[:-1]
     if rows:
         # Copies with the summed axes last are read in order.
-        last = len(rows)
         left, right = (
-            move(
-                item,
-                np.moveaxis(np.arange(item.size).reshape(item.lengths), -1, 0),
-                transpose(item, (last, *range(last))).shape,
-            )
+            move(item, np.moveaxis(positions_of(item), -1, 0), (item.shape[-1], *item.shape[:-1]))
             for item in (left, right)
         )
     return total(broadcast(left, shape, (0, *rows)) * broadcast(right, shape, (1, *rows)), rows)

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from filbert.core.errors import LimitError
 from filbert.graph.gradient import gradient
 from filbert.graph.node import Axis, Node, Shape, constant, is_number
 from filbert.graph.routines.base import Routine, Tensor
 from filbert.graph.routines.formula import Formula, variable
-from filbert.graph.structure import move, total
+from filbert.graph.structure import move, positions_of, total
 from filbert.kernel.frontend import kernel
 from filbert.kernel.language import Registers, clamp, real, select, sqrt, unrolled
 from filbert.shaders.elementary import NAN, exp, format_of, log
@@ -103,7 +101,7 @@ class Ode(Routine):
 
     def adjoints(self, node: Node, adjoint: Node) -> list[Node | None]:
         shape = node.shape[0], Axis(self.size, static=True)
-        flat = np.arange(node.size).reshape(node.lengths)
+        flat = positions_of(node)
         pull, shares = move(adjoint, flat[:, : self.size], shape), {}
         for number, operand in enumerate(self.varied, 1):
             shares[operand] = total(pull * move(node, flat[:, number * self.size :][:, : self.size], shape))
@@ -144,4 +142,4 @@ def solve(
     formula, further = Formula.of(rates, [time, *states, *names])
     routine = Ode(formula, size, tuple(CONTROLS + at + (width - size) * (at >= size) for at in varied), jump)
     solution = routine.call((shape[0], Axis(width, static=True)), *controls, *initial, *inputs, *further)
-    return move(solution, np.arange(solution.size).reshape(-1, width)[:, :size], shape)
+    return move(solution, positions_of(solution)[:, :size], shape)

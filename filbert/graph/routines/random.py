@@ -12,7 +12,7 @@ from typing import Any
 from filbert.graph.elementwise import log
 from filbert.graph.node import Kind, Node, Shape, data
 from filbert.graph.routines.along import ONE
-from filbert.graph.routines.base import Routine, Tensor
+from filbert.graph.routines.base import Routine, Tensor, elements_at
 from filbert.graph.routines.formula import Formula
 from filbert.graph.structure import reshape
 from filbert.kernel.frontend import kernel
@@ -33,10 +33,6 @@ def derived_seed(seed: int, *purpose: object) -> int:
 def _source(operands: Sequence[Tensor], element: int) -> variates.Source:
     low, high, draw, attempt = (cast(operand.values, Type.I32) for operand in operands[:STREAM_OPERANDS])
     return variates.Source(Key(low, high), element, draw, attempt)
-
-
-def _elements(operands: Sequence[Tensor], at: int) -> list[Any]:
-    return [operand.values[at] if operand.lengths else operand.values for operand in operands]
 
 
 class _Drawing(Routine):
@@ -62,7 +58,7 @@ class _Variate(Separate):
     @kernel
     def emit(self, result: Tensor, *operands: Any) -> None:
         for at in parallel(math.prod(result.lengths)):
-            result.values[at] = self.function(_source(operands, at), *_elements(operands[STREAM_OPERANDS:], at))
+            result.values[at] = self.function(_source(operands, at), *elements_at(operands[STREAM_OPERANDS:], at))
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class _Root(Separate):
     @kernel
     def emit(self, result: Tensor, *operands: Any) -> None:
         for at in parallel(math.prod(result.lengths)):
-            low, high, *others = _elements(operands, at)
+            low, high, *others = elements_at(operands, at)
             x = self._probe(low, high)
             while low < x and x < high:
                 is_short = self.formula.code([x, *others])[0] < 0.0
@@ -108,7 +104,7 @@ class _Multinomial(_Drawing):
     def emit(self, result: Tensor, *operands: Any) -> None:
         width, shares = result.lengths[-1], operands[-1].values
         for row in parallel(math.prod(result.lengths[:-1])):
-            left = _elements(operands[-2:-1], row)[0]
+            left = elements_at(operands[-2:-1], row)[0]
             for at in range(row * width, (row + 1) * width):
                 count = result.values[at] = variates.binomial(_source(operands, at), left, shares[at])
                 left -= count

@@ -10,7 +10,7 @@ import numpy as np
 
 from filbert.graph.gradient import gradient
 from filbert.graph.node import Axis, Node, Shape, index_data
-from filbert.graph.routines.base import Routine, Tensor
+from filbert.graph.routines.base import Routine, Tensor, elements_at
 from filbert.graph.routines.formula import Formula, substitute, variable
 from filbert.graph.structure import broadcast_to, move, take, total
 from filbert.kernel.frontend import kernel
@@ -38,7 +38,7 @@ class Scan(Routine):
         state.store(result.values.part(steps * size if self.backward else 0, size))
         for count in range(steps):
             time = steps - 1 - count if self.backward else count
-            inputs = _inputs_at(operands[size:], time)
+            inputs = elements_at(operands[size:], time)
             state.set(self.step.code(state.get() + inputs))
             state.store(result.values.part((time if self.backward else time + 1) * size, size))
 
@@ -69,10 +69,6 @@ class Scan(Routine):
 
     def operations(self, node: Node) -> int:
         return node.lengths[0] * (self.step.cost + self.step.inputs)
-
-
-def _inputs_at(operands: Sequence[Tensor], time: int) -> list[Any]:
-    return [operand.values[time] if operand.lengths else operand.values for operand in operands]
 
 
 def scan(

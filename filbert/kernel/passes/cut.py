@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from filbert.kernel import ir
 from filbert.kernel.builder import Builder
 from filbert.kernel.ir import Type
-from filbert.kernel.passes.outline import stored_type
 from filbert.kernel.passes.rewrite import as_while, free_values, recompute, substitute
 
 ZERO, ONE = ir.Constant(Type.I32, 0), ir.Constant(Type.I32, 1)
@@ -92,8 +91,8 @@ class _State:
             own = _variables(code, ir.Declare)
             outer |= {item: None for item in _variables(code, ir.Read, ir.Write, ir.Accumulate) if item not in own}
         self.homes = {active: (ACTIVE, ZERO)}
-        for type in dict.fromkeys(stored_type(item.type) for item in outer):
-            variables = [item for item in outer if stored_type(item.type) is type and item is not active]
+        for type in dict.fromkeys(item.type.stored for item in outer):
+            variables = [item for item in outer if item.type.stored is type and item is not active]
             view = Builder().temporary(type, ir.Constant(Type.I32, len(variables)), f"carried_{type}")
             self.homes |= {item: (view, ir.Constant(Type.I32, at)) for at, item in enumerate(variables)}
 

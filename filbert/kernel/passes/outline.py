@@ -71,18 +71,14 @@ def outline(block: ir.Block, loops: Collection[ir.Loop], run: Callable[[Builder,
     return replaced(block)
 
 
-def stored_type(type: Type) -> Type:
-    return Type.I32 if type is Type.BOOL else type
-
-
 def _capture(builder: Builder, loop: ir.Loop, number: int) -> Task:
     inner = {item.variable for item in ir.walk(loop.body) if isinstance(item, ir.Declare)}
     read = (item.variable for item in ir.walk(loop.body) if isinstance(item, ir.Read) and item.variable not in inner)
     values: dict[ir.Value | ir.Variable, ir.Value] = {variable: builder.read(variable) for variable in read}
     values |= {value: value for value in free_values([loop]) if not ir.from_arguments(value)}
     captured: dict[ir.Value | ir.Variable, tuple[ir.View, ir.Value]] = {}
-    for type in dict.fromkeys(stored_type(item.type) for item in values):
-        items = [item for item in values if stored_type(item.type) is type]
+    for type in dict.fromkeys(item.type.stored for item in values):
+        items = [item for item in values if item.type.stored is type]
         view = builder.temporary(type, builder.constant(len(items)), f"captured{number}_{type}")
         for position, item in enumerate(items):
             captured[item] = view, builder.constant(position)
