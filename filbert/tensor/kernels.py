@@ -48,7 +48,7 @@ def _program(function: Callable[..., None], real: Type, /, **known: Hashable) ->
 
 @functools.lru_cache(CACHED)
 def _checked(program: ir.Program) -> Checked:
-    return check_bounds(program, FAULTS)
+    return check_bounds(program, FAULTS, divisions=True)
 
 
 def run(

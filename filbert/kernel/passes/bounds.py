@@ -1,4 +1,4 @@
-"""Checked execution: every access and every integer division is tested, and the first fault is recorded.
+"""Checked execution: every access is tested, and the first fault is recorded.
 
 A chain that has a fault touches no memory out of range, and leaves its `while` loops, which might now never end.
 """
@@ -27,12 +27,15 @@ class Checked:
         return f"{where}: {what.format(index=index, size=size)}."
 
 
-def check_bounds(program: ir.Program, fault: str = FAULT) -> Checked:
-    """The program with its tests. It takes the further argument `fault`, which must start as zeros."""
+def check_bounds(program: ir.Program, fault: str = FAULT, divisions: bool = False) -> Checked:
+    """The program with its tests. It takes the further argument `fault`, which must start as zeros.
+
+    `divisions` tests those of integers too. The sampler divides negative numbers where it discards the quotient.
+    """
     for loop in ir.walk(program.body):
         if isinstance(loop, ir.Loop) and ir.is_parallel(loop):
             _refuse_fixed_stores(loop)
-    checker = _Checker(program.name, fault)
+    checker = _Checker(program.name, fault, divisions)
     return Checked(replace(program, body=checker.block(program.body)), checker.sites)
 
 
@@ -50,8 +53,8 @@ def _refuse_fixed_stores(loop: ir.Loop) -> None:
 
 
 class _Checker:
-    def __init__(self, name: str, fault: str) -> None:
-        self.name, self.builder = name, Builder()
+    def __init__(self, name: str, fault: str, divisions: bool) -> None:
+        self.name, self.divisions, self.builder = name, divisions, Builder()
         self.fault, self.zero = self.builder.array(fault, Type.I32, ir.Space.CHAIN), self.builder.constant(0)
         self.sites: list[tuple[str, str]] = []
         self.changes: dict[Any, Any] = {}
@@ -83,7 +86,7 @@ class _Checker:
                 with self.within_bounds(statement):
                     builder.emit(statement)
                 return
-            case ir.Instruction(op=Op.DIV) if not statement.type.is_float:
+            case ir.Instruction(op=Op.DIV) if self.divisions and not statement.type.is_float:
                 self.check_division(statement)
             case ir.While():
                 with builder.inside(statement.header):
