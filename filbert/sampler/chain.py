@@ -99,7 +99,7 @@ class Chain(State):
             self.is_moving = True
             if self.has_started:
                 size, is_hmc = self.step_size, self.orders.hmc_steps > 0
-                self.tree.begin(self.stream(job, self.draw), size.at(self.draw), size.is_matched, is_hmc)
+                self.tree.begin(self.stream(job, self.draw), size.at(self.draw), size.matched_limit > 0.0, is_hmc)
             else:
                 self.propose_start(self.stream(job, self.attempts))
 

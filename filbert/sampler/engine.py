@@ -125,7 +125,7 @@ class Engine:
         facts = {
             "tuned_target_accept": float(field("step_size.target")[item, 0]),
             "tuned_tree_depth": int(field("orders.depth")[item, 0]),
-            "matched_steps": int(field("step_size.is_matched")[item, 0]),
+            "matched_steps": int(field("step_size.matched_limit")[item, 0] > 0),
             "metric_rank": int(
                 np.count_nonzero(self.ensemble.stretches[item, : BLOCK * field("tree.trajectory.blocks")[item].max()])
             ),

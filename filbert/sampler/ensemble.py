@@ -17,6 +17,7 @@ from filbert.sampler.chain import NOTES, Chain
 from filbert.sampler.estimate import Workload
 from filbert.sampler.warmup.centring import Hierarchy
 from filbert.sampler.warmup.groups import Group
+from filbert.sampler.warmup.matching import may_match
 from filbert.sampler.warmup.metric import Reals, room_for_directions
 from filbert.shaders.geometry import GROUP_LENGTH, LOADINGS, SIZE
 from filbert.shaders.philox import Key
@@ -62,6 +63,7 @@ class Ensemble:
         self.width = -(-self.dimension // Chain.alignment) * Chain.alignment
         self.window_rows = window_rows(self.chains, self.width)
         self.block_costs, self.draw_costs = np.transpose(costs)
+        self.may_match = np.array([may_match(item.bound.model, settings) for item in items])
         self.state = StateBuffers.zeros(Chain, cpu_device(), count * self.chains, self.width, real)
         self._fields: dict[str, NDArray[Any]] = {}
         rank = max(map(room_for_directions, {shape.dimension for shape in self.shapes}))

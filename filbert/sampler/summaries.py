@@ -69,7 +69,9 @@ def _scores(count: int) -> NDArray[np.float64]:
 def _run(function: Callable[..., None], device: Device, draws: int, **arguments: Any) -> dict[str, ft.Tensor]:
     """A fixed width makes a scalar's results the same, however many are beside it."""
     threads = max(math.isqrt(draws // THREAD_DRAWS), 1)
-    return ft.run(function, schedule=device.schedules[0], group_width=GROUP_WIDTH, cpu_threads=threads, **arguments)
+    return ft.run(
+        function, schedule=device.schedules[0], checked=False, group_width=GROUP_WIDTH, cpu_threads=threads, **arguments
+    )
 
 
 def _columns(draws: ft.Tensor) -> NDArray[np.float64]:

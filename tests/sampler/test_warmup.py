@@ -221,6 +221,32 @@ def test_matched_steps_have_no_slight_bias_in_either_tail_of_a_skewed_posterior(
         assert abs(batches.mean() - expected) < 4 * error
 
 
+@pytest.mark.parametrize(
+    ("more", "options", "is_matched"),
+    [
+        ("", {}, True),
+        ("data t\ns ~ Normal(sin(t), 1)", {}, True),
+        ("", {"target_accept": 0.9}, False),
+        ("", {"method": "hmc", "steps": 4}, False),
+        ("s ~ HalfNormal(1)", {}, False),
+        ("s ~ Mixture([0.9, 0.1], [Normal(0, 1), Normal(9, 1)])", {}, False),
+        ("s ~ Flat()\ntarget += log(exp(-s * s / 2) + exp(-(s - 9) ** 2 / 2))", {}, False),
+        ("def wave(a) = cos(a)\ns ~ Normal(0.001 * wave(x[0]), 1)", {}, False),
+    ],
+)
+def test_steps_stay_plain_beside_a_wall_or_a_possible_mode_or_when_asked(costly_steps, more, options, is_matched):
+    trace = sample(f"x[20] ~ Normal(0, 1)\n{more}", {"t": 1.0} if "data" in more else None, draws=10, **options)
+    assert trace.attrs["matched_steps"] == is_matched
+
+
+def test_a_large_hierarchy_with_a_small_scale_does_not_diverge():
+    random = np.random.default_rng(0)
+    sigma = random.uniform(0.5, 1.5, 300)
+    data = {"y": random.normal(0, np.hypot(sigma, 0.2)), "sigma": sigma}
+    # Steps that are as long as its other parameters allow diverge in three runs of four.
+    assert sum(sample(NON_CENTRED, data, seed=seed).attrs["divergences"] > 0 for seed in range(12)) <= 3
+
+
 def test_hmc_chooses_its_own_steps():
     trace = sample("x[400] ~ Normal(0, 1)", method="hmc")
     steps = np.unique(trace["sample_stats"]["n_steps"])

@@ -158,7 +158,7 @@ class Warmup:
             jumps = ensemble.jumps[items].sum(axis=1, dtype=np.float64)[..., unpadded] / count
             offsets = window.sampled.positions - ensemble.field("centre")[items, :, None, :size]
             offsets = offsets.reshape(len(items), -1, size)
-            costs, is_matched = ensemble.draw_costs[items], ensemble.field("step_size.is_matched")[items, 0] > 0
+            costs, is_matched = ensemble.draw_costs[items], ensemble.field("step_size.matched_limit")[items, 0] > 0
             depths = best_depths(jumps, count, offsets, window.misfits(), costs, is_matched, self.settings)
             # The draw of a tree lies half of its length away, on average.
             # A lone long step is seldom accepted far out in a tail.

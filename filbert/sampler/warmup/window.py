@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from filbert.core.settings import Settings
 from filbert.sampler.chain import NOTES
 from filbert.sampler.ensemble import Ensemble, Shape
 from filbert.sampler.warmup.centring import Hierarchy, Points
+from filbert.sampler.warmup.matching import matched_limits
 from filbert.sampler.warmup.metric import (
     Metric,
     Reals,
@@ -17,11 +19,11 @@ from filbert.sampler.warmup.metric import (
     room_for_directions,
     squares,
 )
-from filbert.sampler.warmup.step_size import MAX_MATCHED_SIZE, MAX_STEP_SIZE, matching_gains
+from filbert.sampler.warmup.step_size import MAX_STEP_SIZE
 
 # Chains agree if, for every parameter, the means of their halves vary by less than this share of its variance.
 MAX_DISAGREEMENT = 0.35
-MAX_RAISED_TARGET = 0.95
+USUAL_TARGET, MAX_RAISED_TARGET = Settings().target_accept, 0.95
 # A chain is restarted beside the best if the log of its mode's mass is less by this, and a half for each parameter.
 NEGLIGIBLE_MASS = 15.0
 
@@ -118,15 +120,18 @@ class Window:
         field("tree.draw.gradient")[items, :, :size] = white[:, :, 0]
         field("tree.draw.log_density")[items] = self.sampled.log_densities[:, :, 0]
 
-    def _refit_steps(self, x: Reals, white: Reals, may_match: bool) -> None:
+    def _refit_steps(self, x: Reals, white: Reals, is_near: bool) -> None:
         """From the deviations of the draws, and those of their gradients under the new metric."""
-        items, sizes, is_matched = self.items, *map(self.ensemble.field, ("step_size.value", "step_size.is_matched"))
+        ensemble, items = self.ensemble, self.items
+        sizes, limits, targets = (ensemble.field(f"step_size.{name}") for name in ("value", "matched_limit", "target"))
         # The largest gradients limit the step size, so their change predicts its change.
         ratios = np.sqrt(squares(deviations(self.white_gradients)).sum(axis=2) / squares(white).sum(axis=2))
-        if may_match:
-            errors = squares(self.metric.white_positions(x) + white).sum(axis=(1, 2)) / (x.shape[1] * (x.shape[2] - 1))
-            pays, gains = matching_gains(errors, self.size, self.ensemble.draw_costs[items])
-            ratios *= gains[:, None] ** (pays[:, None] - is_matched[items])
-            is_matched[items] = pays[:, None]
-        limits = np.where(is_matched[items], MAX_MATCHED_SIZE, MAX_STEP_SIZE)
-        sizes[items] = np.minimum(sizes[items] * np.where((ratios > 0) & (ratios < np.inf), ratios, 1), limits)
+        if is_near and ensemble.may_match[items].any():
+            errors = squares(self.metric.white_positions(x) + white).sum(axis=1) / (x.shape[1] * (x.shape[2] - 1))
+            new, gains = matched_limits(errors, ensemble.draw_costs[items])
+            # A higher target, be it the user's or raised after divergences, asks for shorter steps.
+            new = new[:, None] * (ensemble.may_match[items, None] & (targets[items] < USUAL_TARGET + 1e-6))
+            ratios *= gains[:, None] ** (np.sign(new) - np.sign(limits[items]))
+            limits[items] = new
+        scaled = sizes[items] * np.where((ratios > 0) & (ratios < np.inf), ratios, 1)
+        sizes[items] = np.minimum(scaled, np.where(limits[items] > 0, limits[items], MAX_STEP_SIZE))
