@@ -58,7 +58,8 @@ class Guard:
             not (is_loopback(name.lower()) and client and is_loopback(client.host))
             or "x-forwarded-for" in request.headers
         ):
-            raise ServiceError("Without API keys only this machine is served, under a `Host` such as `localhost`.", 403)
+            how = "under a `Host` such as `localhost`, and with no `X-Forwarded-For`"
+            raise ServiceError(f"Without API keys only this machine is served, {how}.", 403)
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             raise ServiceError("Requests from other web pages are refused.", 403)
         if request.scope["path"] not in PUBLIC and user_of(client, request.scope["server"]) != os.geteuid():

@@ -6,7 +6,7 @@ for a subexpression, `init=` and all that the log density does not read change n
 
 import functools
 import hashlib
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from filbert.models import syntax
 from filbert.models.calls import is_distribution, match_arguments
@@ -20,16 +20,18 @@ FINGERPRINTS = "model_fingerprints"  # the attribute of a trace, which has space
 def fingerprints(model: Model) -> list[tuple[str, Place]]:
     known: dict[str, str] = {}
 
-    def of(item: object, local: Collection[str] = ()) -> str:
+    def of(item: object, local: Sequence[str] = ()) -> str:
         match item:
             case syntax.Name(name=name):
-                return name if name in local else known.get(name, name)
+                return f"local {local.index(name)}" if name in local else known.get(name, name)
             case syntax.Call(function=name):
                 given = match_arguments(item, model.functions)
                 parts = {key: of(value, local) for key, value in given.items()}
-                if is_distribution(name):
+                if name in model.functions:
+                    parts = {str(at): parts[key] for at, key in enumerate(model.functions[name].parameters)}
+                elif is_distribution(name):
                     parts.pop("init", None)
-                elif name in ("scan", "ode") and name not in model.functions:
+                elif name in ("scan", "ode"):
                     parts["f"] = known[f"{given['f'].names()[0].name}()"]
                 return _digest(known.get(f"{name}()", name), parts)
             case Expression():
@@ -54,7 +56,7 @@ def fingerprints(model: Model) -> list[tuple[str, Place]]:
             case syntax.Definition():
                 known[step.name] = of(step.value)
             case syntax.Function():
-                known[f"{step.name}()"] = _digest(step.parameters, of(step.value, step.local_names))
+                known[f"{step.name}()"] = _digest(len(step.parameters), of(step.value, step.local_names))
             case Parameter():
                 found.append((_digest(step.name, of(step.dimensions), of(step.distribution)), step.place))
             case syntax.Tilde():

@@ -55,11 +55,18 @@ def test_another_density_is_refused(trace, function, old, new, words):
         ("y ~ Normal(level + u[g]", "mean := level + u[g]\ny ~ Normal(mean"),
         ("Normal(0, 100)", "Normal(sigma=1e2, mu=0, init=1)"),
         ("link", "doubled"),
+        ("(a) = 2 * a", "(slope) = 2 * slope"),
     ],
 )
 def test_the_same_density_is_accepted(trace, old, new):
     edited, expected = (filbert.predict(model, trace, seed=1) for model in (MODEL.replace(old, new), MODEL))
     assert edited["posterior_predictive"]["y"].equals(expected["posterior_predictive"]["y"])
+
+
+def test_an_argument_is_not_taken_for_the_parameter_that_it_shadows():
+    model = "data y[row]; a ~ Normal(0, 1); b ~ Normal(0, 1); c = a\ndef f(a) = a + c\ny ~ Normal(f(b), 1)"
+    with pytest.raises(filbert.TraceError, match="Line 3"):
+        filbert.predict(model.replace("a + c", "a + a"), sample(model, {"y": [3, 3]}, draws=10))
 
 
 def test_a_generated_quantity_can_be_added(trace):

@@ -30,7 +30,11 @@ def require_pinned(dimensions: Dimensions, supplied: Collection[str]) -> None:
 def _change(pin: Pin, dimensions: Dimensions, supplied: Collection[str]) -> str | None:
     name, model = pin.name, dimensions.model
     if pin.value is None:
-        return f"The data has `{name}`, but the model has its own" if name in supplied else None
+        return (
+            f"The data has `{name}`, but the model holds those values under another name, or in its text"
+            if name in supplied
+            else None
+        )
     known, kind = (model.data, "data") if isinstance(pin.value, str) else (model.dimension_names, "a dimension")
     if name not in known:
         raise pin.place.error(f"`{name}` is not {kind} of the model.{suggestion(name, known)}")
