@@ -18,10 +18,11 @@ FEW_FITS = 32
 
 class Filbert:
     def __init__(self, **options):
-        import xarray  # noqa: F401
+        import xarray
 
         from filbert import batch, sample
 
+        xarray.DataArray([0]).to_numpy()  # which imports CuPy and others, where they are installed
         self.sample, self.batch = (partial(call, progress=False, draws=DRAWS, **options) for call in (sample, batch))
 
     def prepare(self, workload, data):
