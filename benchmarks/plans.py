@@ -44,7 +44,8 @@ def compare(workload, effort):
         return settings, plan, step_time(work, plan.info, cpu, plan.schedule, plan.tree, plan.precision)
 
     def warm(settings, limit=None):
-        timed(bound, settings, limit=1e-9)
+        timed(bound, settings, limit=1e-9)  # which compiles
+        timed(bound, settings, limit)  # which fills the device's pool of memory
         return timed(bound, settings, limit)
 
     *automatic, estimate = planned()

@@ -16,7 +16,7 @@ from filbert.sampler.memory import device_bytes, has_room
 TYPICAL_TREE, TYPICAL_TUNE = 10, 150  # steps, and draws
 # In microseconds. No GPU takes a step sooner than this, so a CPU that does is chosen without starting Vulkan.
 QUICKEST_GPU_STEP = 6.0
-GPU_SETUP = 15e3
+GPU_SETUP = 50e3  # with the round trips of warm-up
 UPLOAD_RATE = 3e3  # bytes in a microsecond, with their rearrangement
 # `mixed` must gain enough to pay for its check, which needs a warm-up.
 MIXED_HANDICAP, MIXED_SETUP, MIXED_MIN_TUNE, MIXED_MIN_ROWS = 1.15, 10e3, 100, 500
