@@ -85,8 +85,8 @@ def _run(posterior, seconds, target_accept, options, cache):
     os.environ["FILBERT_CACHE_DIR"] = cache
     run, parameters = sampler(posterior, **options)
     started = time.perf_counter()
-    # So short a run is nearly all parsing, binding and compiling.
-    run(seed=0, tune=10, draws=10, max_tree_depth=3)
+    # With trees of one step, a run is nearly all parsing, binding and compiling, and has the plan of a full one.
+    run(seed=0, max_tree_depth=1)
     yield {"compile_seconds": time.perf_counter() - started}
     yield {"density_error": density_error(posterior, **options)}
     variables, first, speed = timing.default_runs(run, parameters)
