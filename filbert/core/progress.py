@@ -73,7 +73,7 @@ class ProgressBars:
 
     def update(self, latest: Status | ChainProgress) -> None:
         self._latest = latest
-        if time.perf_counter() >= self._due:
+        if time.perf_counter() >= self._due and latest != Status():
             self._draw()
             self._due = time.perf_counter() + REFRESH_SECONDS
 

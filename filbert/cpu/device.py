@@ -105,7 +105,9 @@ class CpuDevice(Device):
         )
         program = known.checked.program if known.checked else program
         fitted, extra = Simd.fit(program, arguments)
-        kernel = known.kernels.get(fitted) or known.kernels.setdefault(fitted, self._compile(fitted.apply(program)))
+        kernel = known.kernels.get(fitted) or known.kernels.setdefault(
+            fitted, self._compile(fitted.apply(program), fitted.is_heavy)
+        )
         threads = min(self.threads, arguments.get(THREADS) or self.threads)
         workers = min(threads, chains)
         most_blocks = max((count for name, count in extra.items() if name.startswith("blocks")), default=1)
@@ -138,11 +140,11 @@ class CpuDevice(Device):
     def threads_for_a_chain(self, chains: int, schedule: str | None) -> int:
         return TILE  # whatever the number of cores, because draws must not depend on it
 
-    def _compile(self, programs: list[ir.Program]) -> Kernel:
+    def _compile(self, programs: list[ir.Program], is_heavy: bool = False) -> Kernel:
         layout = Layout(programs)
         source = emit_llvm(programs, layout, self.processor.target)
-        # With no loop long enough to be a task, a long program takes far longer to compile than to run.
-        library = load_library(source, self.processor, is_thorough=len(programs) > 1 or len(source) < LONG_SOURCE)
+        # A long program with little work takes far longer to compile than to run.
+        library = load_library(source, self.processor, is_thorough=is_heavy or len(source) < LONG_SOURCE)
         self.counters.compilations += library.was_compiled
         return Kernel(layout, library, library.function(MAIN), library.function(ASSIST) if len(programs) > 1 else None)
 

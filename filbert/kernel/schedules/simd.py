@@ -18,14 +18,16 @@ from filbert.kernel.schedules import team
 # A block must outweigh its hand-over to another core, and the sums that end it.
 BLOCK_OPERATIONS = 40_000
 MIN_BLOCKS, MAX_BLOCKS = 4, 64
+HEAVY_OPERATIONS = 1_000_000
 MAIN, ASSIST = "main", "assist"
 
 
 @dataclass(frozen=True)
 class Simd:
-    """`shared` are the loops to cut into blocks."""
+    """`shared` are the loops to cut into blocks. A heavy program runs long enough to repay a thorough compilation."""
 
     shared: tuple[ir.Loop, ...] = ()
+    is_heavy: bool = False
 
     @classmethod
     def fit(cls, program: ir.Program, arguments: Mapping[str, Any]) -> tuple["Simd", dict[str, int]]:
@@ -39,7 +41,8 @@ class Simd:
                 blocks = 1 << (most.bit_length() - 1)
                 extra |= block_arguments(len(shared), count, -(-count // (blocks * TILE)))
                 shared.append(loop)
-        return cls(tuple(shared)), extra
+        is_heavy = bool(shared) or profile(program).cost.work(arguments).operations >= HEAVY_OPERATIONS
+        return cls(tuple(shared), is_heavy), extra
 
     def apply(self, program: ir.Program) -> list[ir.Program]:
         """The program `main`. With shared loops, also `assist` and the tasks that both call."""

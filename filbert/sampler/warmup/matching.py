@@ -17,7 +17,7 @@ from filbert.sampler.warmup.metric import Reals
 # With these, a density can be normal all around the draws of warm-up, and rise again further out.
 MODE_MAKERS = frozenset(
     {"Mixture", "Custom", "VonMises", "logaddexp", "logsumexp", "sin", "cos", "tan", "abs", "where", "scan", "ode"}
-    | {"max", "min", "maximum", "minimum"}
+    | {"max", "min", "maximum", "minimum", "clip", "sign", "floor", "ceil"}
 )
 # A step of this size is a quarter turn, which ends at an independent draw.
 QUARTER_TURN = 2.0
