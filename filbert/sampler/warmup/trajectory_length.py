@@ -50,6 +50,7 @@ def best_depths(
     effective = np.minimum(effective, effective[:, -1:])
     rates = effective / (jumps[..., -1] + overheads[:, None])
     if settings.method == "hmc":
+        rates[is_matched & ~is_one_enough, 0] = 0
         return np.asarray(rates.argmax(axis=1) + 1)
     gains = np.where((effective > MIXING) & (misfits[:, None] < NORMAL_MISFIT), MIN_GAIN, PLAIN_GAIN)
     gains[:, 0] = np.where(is_one_enough, 1, np.inf)
