@@ -107,10 +107,10 @@ def test_draws_do_not_depend_on_the_dispatch_budget(place, monkeypatch):
     options = {**place.options, "tree": "device", "tune": 60, "draws": 40}
     counters = place.device.counters
     first, whole, before = counters.submissions, sample(FUNNEL, FUNNEL_DATA, **options), counters.submissions
-    monkeypatch.setattr(drivers, "MAX_BUDGET", 7)
-    monkeypatch.setattr(drivers, "MAX_PASSES", 4)
+    monkeypatch.setattr(drivers, "MAX_BUDGET", 2)
+    monkeypatch.setattr(drivers, "MAX_PASSES", 1)
     cut = sample(FUNNEL, FUNNEL_DATA, **options)
-    assert counters.submissions - before > 2 * (before - first)
+    assert counters.submissions - before > 5 * (before - first)
     np.testing.assert_array_equal(draws_of(cut), draws_of(whole))
 
 
