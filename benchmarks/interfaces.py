@@ -5,6 +5,7 @@ compiled. The command line's includes starting Python, and reading and writing i
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -40,28 +41,50 @@ def table(rows, sites, parts=1):
     return pd.DataFrame({"x": x, "w": w, "site": site, "y": y.astype(int), "part": np.arange(rows) * parts // rows})
 
 
-def features(scale, folder):
-    """For each, its function's name, arguments and options, and its command's arguments."""
+def features(scale, folder, client):
+    """For each, its call in Python, its command's arguments, and its call over HTTP. None where there is none."""
     data, parts = table(scale * ROWS, scale * SITES), table(scale * PARTS * 200, 5, scale * PARTS)
-    trace = filbert.sample(MODEL, data, seed=1, **QUIET)
+    trace, job = filbert.sample(MODEL, data, seed=1, **QUIET), client.submit(MODEL, data, seed=1)
+    score, values = filbert.loo(MODEL, trace, **QUIET), {"a": 0, "b": [0, 0], "s": 1, "u": [0] * (scale * SITES)}
     (folder / "m.model").write_text(MODEL)
+    (folder / "values.json").write_text(json.dumps(values))
     data.to_csv(folder / "data.csv", index=False)
     parts.to_csv(folder / "parts.csv", index=False)
     write_trace(trace, folder / "trace.nc")
+    for name in "ab":
+        run_command(f"loo m.model trace.nc -o {name}.json", folder)
+    job.wait()
+
+    def everywhere(name, command, *arguments, **options):
+        local, remote = (partial(getattr(on, name), MODEL, *arguments, **options) for on in (filbert, client))
+        return {name: (local, command, remote)}
+
     return {
-        "sample": ((data,), {"seed": 1, **QUIET}, "sample m.model data.csv --seed 1 -o out.nc"),
-        "sample_prior": ((data,), {}, "prior m.model data.csv -o out.nc"),
-        "predict": ((trace,), {}, "predict m.model trace.nc -o out.nc"),
-        "log_likelihood": ((trace,), {}, "log-likelihood m.model trace.nc -o out.nc"),
-        "loo": ((trace,), QUIET, "loo m.model trace.nc"),
-        "kfold": ((trace,), {"k": 3, "seed": 1, **QUIET}, "kfold m.model trace.nc --k 3 --seed 1"),
-        "batch": ((parts,), {"by": "part", "seed": 1, **QUIET}, "batch m.model parts.csv --by part --seed 1"),
+        **everywhere("sample", "sample m.model data.csv --seed 1 -o out.nc", data, seed=1, **QUIET),
+        **everywhere("sample_prior", "prior m.model data.csv -o out.nc", data),
+        **everywhere("predict", "predict m.model trace.nc -o out.nc", trace),
+        **everywhere("log_likelihood", "log-likelihood m.model trace.nc -o out.nc", trace),
+        **everywhere("log_density", "log-density m.model data.csv --values values.json", data, values),
+        **everywhere("leapfrog", None, data, values, values, 0.01, 100),
+        **everywhere("loo", "loo m.model trace.nc", trace, **QUIET),
+        **everywhere("kfold", "kfold m.model trace.nc --k 3 --seed 1", trace, k=3, seed=1, **QUIET),
+        "compare": (partial(filbert.compare, dict.fromkeys("ab", score)), "compare a.json b.json", None),
+        **everywhere(
+            "calibrate", "calibrate m.model data.csv --simulations 20 --seed 1", data, simulations=20, seed=1, **QUIET
+        ),
+        **everywhere("batch", "batch m.model parts.csv --by part --seed 1", parts, by="part", seed=1, **QUIET),
+        "summary": (partial(filbert.summary, trace), "report trace.nc", job.summary),
+        "render_report": (partial(filbert.render_report, trace), "report trace.nc -o report.html", job.report),
     }
+
+
+def run_command(command, folder):
+    subprocess.run([sys.executable, "-m", "filbert", *command.split()], cwd=folder, check=True, capture_output=True)
 
 
 def seconds(call):
     call()
-    return statistics.median(timeit.repeat(call, "gc.enable()", number=1, repeat=3))
+    return f"{statistics.median(timeit.repeat(call, 'gc.enable()', number=1, repeat=3)):.2g}"
 
 
 def main():
@@ -71,17 +94,15 @@ def main():
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as name, Server(Path(name)) as server:
         for scale in 1, 10:
-            for feature, (arguments, options, command) in features(scale, Path(name)).items():
-                calls = [partial(getattr(on, feature), MODEL, *arguments, **options) for on in (filbert, server.client)]
-                line = [sys.executable, "-m", "filbert", *command.split()]
-                calls.insert(1, partial(subprocess.run, line, cwd=name, check=True, capture_output=True))
+            for feature, (local, command, remote) in features(scale, Path(name), server.client).items():
+                calls = local, command and partial(run_command, command, name), remote
                 if not wanted or feature in wanted:
-                    times.setdefault(feature, []).append([seconds(call) for call in calls])
+                    times.setdefault(feature, []).append([call and seconds(call) for call in calls])
     print(
         "| seconds, at the usual size and at ten times | Python | command line | HTTP |\n| --- | ---: | ---: | ---: |"
     )
     for feature, (usual, large) in times.items():
-        print(f"| `{feature}` |", *(f"{one:.2f}, {ten:.2f} |" for one, ten in zip(usual, large, strict=True)))
+        print(f"| `{feature}` |", *(f"{one}, {ten} |" if one else "|" for one, ten in zip(usual, large, strict=True)))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from filbert.core.errors import DataError
+from filbert.core.threads import thread_pool
 
 NUMBER_TYPES = int, float, np.integer, np.floating, np.bool_, Decimal
 SCANNED_AT_ONCE = 2**20
@@ -166,8 +167,6 @@ def _is_finite(values: NDArray[Any]) -> bool:
     """A large array is scanned in blocks on several threads, and needs no second array of its size."""
     if values.size <= SCANNED_AT_ONCE:
         return bool(np.isfinite(values).all())
-    from filbert.core.threads import thread_pool  # the client reads data too, and loads no compiler
-
     values = values.T if values.flags.f_contiguous else values
     blocks = np.array_split(values, min(len(values), values.size // SCANNED_AT_ONCE))
     return all(thread_pool().map(lambda block: np.isfinite(block).all(), blocks))
