@@ -10,7 +10,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from filbert.core.errors import KernelError
 from filbert.core.threads import thread_pool
 from filbert.cpu.jit import Library
 from filbert.kernel import ir
@@ -59,8 +58,7 @@ class CpuLaunch:
         self.counters.submissions += 1
         self.counters.wait_seconds += time.perf_counter() - started
         if self.checked and self.faults:
-            for fault in self.faults.array[self.faults.array[:, 0] != 0]:
-                raise KernelError(self.checked.describe(*fault))
+            self.checked.require_no_fault(self.faults.array)
 
     def _run_on_threads(self, workers: int, team_size: int) -> None:
         size = max(self.chains // (workers * TURNS_PER_WORKER), 1)

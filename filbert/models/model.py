@@ -81,8 +81,7 @@ class Model:
     @functools.cached_property
     def has_text(self) -> bool:
         """Whether an expression has text in it, by which it may select a label."""
-        roots = (root for step in self.steps for root in vars(step).values() if isinstance(root, Expression))
-        return any(isinstance(item, syntax.Text) for root in roots for item in root.walk())
+        return any(isinstance(item, syntax.Text) for step in self.steps for item in expressions_in(step))
 
     def __repr__(self) -> str:
         return f"Model({self.source!r})"
@@ -262,6 +261,11 @@ class Model:
                     f"`{found[0]}` depends on parameters, and only data or a new name stands before `~`. "
                     "Write `target += logpdf(…)`, with any Jacobian that you need."
                 )
+
+
+def expressions_in(step: Step) -> Iterator[Expression]:
+    """At every depth."""
+    return (item for root in vars(step).values() if isinstance(root, Expression) for item in root.walk())
 
 
 def _key(step: Parameter | Definition | Function) -> str:

@@ -99,9 +99,7 @@ def _launch(
         return
     (buffer,) = device.put([np.zeros((chains, 3), np.int32)])
     device.prepare(_checked(program).program, chains, arguments | {FAULTS: buffer}, schedule).run()
-    (faults,) = device.read([buffer])
-    for fault in faults[faults[:, 0] != 0]:
-        raise KernelError(_checked(program).describe(*fault))
+    _checked(program).require_no_fault(device.read([buffer])[0])
 
 
 def _chains(rows: dict[str, Tensor]) -> int:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numpy.typing import NDArray
+
 from filbert.core.errors import KernelError
 from filbert.kernel import ir
 from filbert.kernel.builder import Builder
@@ -22,9 +24,11 @@ class Checked:
     program: ir.Program
     sites: list[tuple[str, str]]  # where, and what: a template for `index` and `size`
 
-    def describe(self, site: int, index: int, size: int) -> str:
-        where, what = self.sites[site - 1]
-        return f"{where}: {what.format(index=index, size=size)}."
+    def require_no_fault(self, faults: NDArray[Any]) -> None:
+        """`faults` has the row that each chain recorded."""
+        for site, index, size in faults[faults[:, 0] != 0]:
+            where, what = self.sites[site - 1]
+            raise KernelError(f"{where}: {what.format(index=index, size=size)}.")
 
 
 def check_bounds(program: ir.Program, fault: str = FAULT, divisions: bool = False) -> Checked:

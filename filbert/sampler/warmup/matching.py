@@ -11,7 +11,7 @@ import numpy as np
 from filbert.core.settings import Settings
 from filbert.models import syntax
 from filbert.models.calls import is_distribution
-from filbert.models.model import Model
+from filbert.models.model import Model, expressions_in
 from filbert.sampler.warmup.metric import Reals
 
 # With these, a density can be normal all around the draws of warm-up, and rise again further out.
@@ -33,8 +33,7 @@ MIN_FEWER, MIN_QUICKER = 1.6, 1.3
 @functools.lru_cache(maxsize=64)
 def may_have_modes(model: Model) -> bool:
     for step in model.steps:
-        roots = (root for root in vars(step).values() if isinstance(root, syntax.Expression))
-        calls = (item for root in roots for item in root.walk() if isinstance(item, syntax.Call))
+        calls = (item for item in expressions_in(step) if isinstance(item, syntax.Call))
         for call in (call for call in calls if call.function in MODE_MAKERS):
             if isinstance(step, syntax.Function) or is_distribution(call.function):
                 return True
